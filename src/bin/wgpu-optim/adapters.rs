@@ -1,0 +1,135 @@
+//! Choosing an adapter, and the `adapters` command.
+
+use anyhow::Result;
+use indicatif::HumanBytes;
+use serde::Serialize;
+use wgpu_optim::{Blocking, Gpu, wgpu};
+
+use crate::output::{Output, table};
+
+#[derive(clap::Args)]
+pub struct AdapterArgs {
+    /// An index from `adapters`, or part of a name [default: $WGPU_ADAPTER_NAME, or the best]
+    #[arg(long, global = true)]
+    adapter: Option<String>,
+    /// The limits to open the device with
+    #[arg(long, global = true, value_enum, default_value_t = Limits::Adapter)]
+    limits: Limits,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Limits {
+    /// The highest that the adapter has
+    Adapter,
+    /// WebGPU's defaults: 128 MiB a binding, 256 MiB a buffer, 8 bindings
+    Default,
+    /// Those of OpenGL ES 3.1: 4 bindings
+    Downlevel,
+}
+
+impl AdapterArgs {
+    fn find(&self) -> Result<wgpu::Adapter> {
+        Ok(Gpu::find_adapter(self.adapter.as_deref()).block_on()?)
+    }
+
+    pub fn open(&self) -> Result<Gpu> {
+        let adapter = self.find()?;
+        let limits = match self.limits {
+            Limits::Adapter => adapter.limits(),
+            Limits::Default => wgpu::Limits::default(),
+            Limits::Downlevel => wgpu::Limits::downlevel_defaults(),
+        };
+        Ok(Gpu::open_adapter(&adapter, limits.or_worse_values_from(&adapter.limits()))
+            .block_on()?)
+    }
+}
+
+/// An adapter as every command names it.
+#[derive(Clone, Serialize)]
+pub struct Identity {
+    pub adapter: String,
+    pub backend: String,
+    pub driver: String,
+    pub software: bool,
+}
+
+impl Identity {
+    pub fn of(gpu: &Gpu) -> Self {
+        Self::new(gpu.device.adapter_info())
+    }
+
+    fn new(info: wgpu::AdapterInfo) -> Self {
+        Self {
+            adapter: info.name,
+            backend: info.backend.to_string(),
+            driver: format!("{} {}", info.driver, info.driver_info).trim().to_owned(),
+            software: info.device_type == wgpu::DeviceType::Cpu,
+        }
+    }
+}
+
+impl std::fmt::Display for Identity {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let kind = if self.software {
+            ": a software adapter, so its times are not GPU speeds"
+        } else {
+            ""
+        };
+        write!(f, "{} on {}{kind}", self.adapter, self.backend)
+    }
+}
+
+#[derive(Serialize)]
+struct Row {
+    index: usize,
+    #[serde(flatten)]
+    identity: Identity,
+    chosen: bool,
+    max_buffer_size: u64,
+    max_storage_buffer_binding_size: u64,
+    max_storage_buffers_per_shader_stage: u32,
+    min_storage_buffer_offset_alignment: u32,
+    max_compute_invocations_per_workgroup: u32,
+    max_compute_workgroups_per_dimension: u32,
+    timestamps: bool,
+}
+
+pub fn run(args: &AdapterArgs, output: Output) -> Result<()> {
+    let chosen = args.find()?.get_info();
+    let row = |(index, adapter): (usize, &wgpu::Adapter)| {
+        let limits = adapter.limits();
+        Row {
+            index,
+            identity: Identity::new(adapter.get_info()),
+            chosen: adapter.get_info() == chosen,
+            max_buffer_size: limits.max_buffer_size,
+            max_storage_buffer_binding_size: limits.max_storage_buffer_binding_size,
+            max_storage_buffers_per_shader_stage: limits.max_storage_buffers_per_shader_stage,
+            min_storage_buffer_offset_alignment: limits.min_storage_buffer_offset_alignment,
+            max_compute_invocations_per_workgroup: limits.max_compute_invocations_per_workgroup,
+            max_compute_workgroups_per_dimension: limits.max_compute_workgroups_per_dimension,
+            timestamps: adapter
+                .features()
+                .contains(wgpu::Features::TIMESTAMP_QUERY_INSIDE_ENCODERS),
+        }
+    };
+    let rows: Vec<_> = wgpu_optim::adapters().block_on().iter().enumerate().map(row).collect();
+    let table = table(
+        &rows,
+        &[
+            ("#", &|row| format!("{}{}", row.index, if row.chosen { "*" } else { " " })),
+            ("adapter", &|row| row.identity.adapter.clone()),
+            ("backend", &|row| row.identity.backend.clone()),
+            ("kind", &|row| if row.identity.software { "software" } else { "hardware" }.into()),
+            ("buffer", &|row| HumanBytes(row.max_buffer_size).to_string()),
+            ("binding", &|row| HumanBytes(row.max_storage_buffer_binding_size).to_string()),
+            ("bindings", &|row| row.max_storage_buffers_per_shader_stage.to_string()),
+            ("threads", &|row| row.max_compute_invocations_per_workgroup.to_string()),
+            ("timestamps", &|row| if row.timestamps { "yes" } else { "no" }.into()),
+        ],
+    );
+    output.print(
+        &rows,
+        &format!("{table}\n\n* is the one that commands use; --adapter picks another."),
+    )
+}

@@ -1,0 +1,91 @@
+//! The options of `bench`.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use wgpu_optim::{AnyRule, Dtype, StateFormat};
+
+use super::{Layout, Workload, main_rules, models};
+use crate::size;
+
+const MAX_TENSORS: u64 = 1 << 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// adadelta, adam, yogi, rmsprop, adagrad or sgd; several with commas [default: the first three]
+    #[arg(long, value_delimiter = ',')]
+    rule: Vec<AnyRule>,
+    /// Parameters in all: 16777216, 16M, 1e8 or 2^24 [default: 2^26, or 2^24 in software]
+    #[arg(long, value_parser = size::parse, value_name = "TOTAL")]
+    pub size: Option<u64>,
+    /// Split them evenly into this many tensors
+    #[arg(long, value_parser = size::parse, value_name = "K", default_value = "1")]
+    tensors: u64,
+    /// Take the tensors of gpt2, resnet50, tinyllama or a safetensors file
+    #[arg(long, conflicts_with_all = ["size", "tensors", "sweep"])]
+    model: Option<String>,
+    /// Where the tensors lie; several with commas
+    #[arg(long, value_enum, value_delimiter = ',', default_value = "packed")]
+    layout: Vec<Layout>,
+    /// Clip by the global norm
+    #[arg(long)]
+    clip: bool,
+    /// Unscale by a dynamic loss scale
+    #[arg(long)]
+    loss_scale: bool,
+    /// The bare step, with no finite check
+    #[arg(long, conflicts_with_all = ["clip", "loss_scale"])]
+    unchecked: bool,
+    /// The type of the weights
+    #[arg(long, default_value = "f32", value_parser = one_of::<Dtype>(&["f32", "bf16"]))]
+    weights: Dtype,
+    /// The type of the gradients
+    #[arg(long, default_value = "f32", value_parser = one_of::<Dtype>(&["f32", "f16", "bf16"]))]
+    grads: Dtype,
+    /// The format of the optimizer's state
+    #[arg(long, default_value = "f32", value_parser = one_of::<StateFormat>(&["f32", "q8"]))]
+    state: StateFormat,
+    /// Run sizes from 2^10 up to --size, or to the largest that fits, and draw them in this SVG file
+    #[arg(long, value_name = "FILE", conflicts_with = "tensors")]
+    pub sweep: Option<PathBuf>,
+}
+
+fn one_of<T>(names: &'static [&'static str]) -> impl TypedValueParser<Value = T>
+where
+    T: serde::de::DeserializeOwned + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(names).try_map(|name| serde_json::from_value(name.into()))
+}
+
+impl Args {
+    /// One for each rule and layout, with `size` parameters unless there is a model.
+    pub fn workloads(&self, size: u64) -> Result<Vec<Workload>> {
+        let lens = match &self.model {
+            Some(model) => models::lens(model)?,
+            None => {
+                let (count, most) = (self.tensors, size.min(MAX_TENSORS));
+                ensure!(
+                    count <= most,
+                    "--tensors is {count}, but can be at most {most} at this size"
+                );
+                (0..count).map(|index| size / count + u64::from(index < size % count)).collect()
+            }
+        };
+        let rules = if self.rule.is_empty() { main_rules().to_vec() } else { self.rule.clone() };
+        let pairs = rules
+            .into_iter()
+            .flat_map(|rule| self.layout.iter().map(move |&layout| (rule, layout)));
+        let workloads = pairs.map(|(rule, layout)| Workload {
+            layout,
+            checked: !self.unchecked,
+            clip: self.clip,
+            loss_scale: self.loss_scale,
+            weights: self.weights,
+            grads: self.grads,
+            state: self.state,
+            ..Workload::new(rule, lens.clone())
+        });
+        Ok(workloads.collect())
+    }
+}

@@ -1,0 +1,194 @@
+//! What the memory allows: a step's traffic with no arithmetic, and a plain copy.
+
+use std::num::NonZero;
+
+use anyhow::Result;
+use wgpu_optim::verify::fill_random;
+use wgpu_optim::{Blocking, Dtype, Gpu, View, wgpu};
+
+use super::timer::{Clock, Job};
+use super::workload::Traffic;
+
+/// Threads and rounds to try; each pass keeps its fastest.
+const SHAPES: [(u32, u32); 8] =
+    [(256, 1), (128, 1), (256, 2), (256, 4), (256, 16), (64, 16), (16, 64), (8, 512)];
+/// Larger traffic goes round this much memory several times. No cache holds it.
+const WORKING_SET: u64 = 1 << 30;
+const COPY_BYTES: u64 = 256 << 20;
+
+/// The most that the ceiling and the copy allocate for a workload of this many bytes.
+pub fn memory(workload: f64) -> f64 {
+    (3.0 * workload).min((WORKING_SET + 2 * COPY_BYTES) as f64)
+}
+
+pub struct Ceiling(Vec<Sweep>);
+
+/// One pass.
+struct Sweep {
+    pipeline: wgpu::ComputePipeline,
+    dispatches: Vec<(wgpu::BindGroup, [u32; 2])>,
+}
+
+/// Buffers for one dispatch, and how many 16-byte rows of the source it covers.
+struct Chunk {
+    source: View,
+    planes: View,
+    rows: u64,
+}
+
+impl Ceiling {
+    pub fn new(gpu: &Gpu, traffic: Traffic, params: u64) -> Result<Self> {
+        // Streams of equal length, as near to the step's mix of reads and writes as they come.
+        let planes = (traffic.updated / traffic.gradient).round().clamp(1.0, 4.0) as u64;
+        let rows = |bytes_per_param: f64| (bytes_per_param * params as f64 / 16.0).ceil() as u64;
+        let update_rows = rows((traffic.total() - traffic.measured) / (2 * planes + 1) as f64);
+
+        let limits = gpu.device.limits();
+        let largest = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size);
+        let chunk_rows =
+            update_rows.min(largest / planes / 16).min(WORKING_SET / (planes + 1) / 16);
+        let count =
+            update_rows.div_ceil(chunk_rows).min(WORKING_SET / (16 * chunk_rows * (planes + 1)));
+        let pair = |_| {
+            Ok([
+                gpu.alloc(Dtype::F32, 4 * chunk_rows)?,
+                gpu.alloc(Dtype::F32, 4 * chunk_rows * planes)?,
+            ])
+        };
+        let buffers = (0..count).map(pair).collect::<Result<Vec<_>>>()?;
+        fill_random(gpu, buffers.iter().flatten(), 2).block_on()?;
+
+        let passes = [(0, rows(traffic.measured)), (planes, update_rows)];
+        let sweeps = passes.into_iter().filter(|(_, rows)| *rows > 0).map(|(planes, rows)| {
+            let starts = (0..rows).step_by(chunk_rows as usize);
+            let chunks =
+                starts.zip(buffers.iter().cloned().cycle()).map(|(start, [source, planes])| {
+                    Chunk { source, planes, rows: chunk_rows.min(rows - start) }
+                });
+            Sweep::fastest(gpu, planes, &chunks.collect::<Vec<_>>())
+        });
+        Ok(Self(sweeps.collect::<Result<_>>()?))
+    }
+}
+
+impl Sweep {
+    fn fastest(gpu: &Gpu, planes: u64, chunks: &[Chunk]) -> Result<Self> {
+        let module = gpu
+            .device
+            .create_shader_module(wgpu::include_wgsl!("../../../../shaders/ceiling.wgsl"));
+        let most = gpu.device.limits().max_compute_invocations_per_workgroup;
+        let shapes: Vec<_> = SHAPES.into_iter().filter(|(threads, _)| *threads <= most).collect();
+        // A few chunks are enough to choose by.
+        let sample = &chunks[..chunks.len().min(2)];
+        let mut trials: Vec<_> = shapes
+            .iter()
+            .map(|&shape| (Self::new(gpu, &module, shape, planes, sample), f64::INFINITY))
+            .collect();
+        let clock = Clock::new(gpu);
+        for _ in 0..4 {
+            for (sweep, best) in &mut trials {
+                *best = best.min(clock.time(sweep)?.median_ms);
+            }
+        }
+        let winner = (0..shapes.len()).min_by(|&a, &b| trials[a].1.total_cmp(&trials[b].1));
+        Ok(Self::new(
+            gpu,
+            &module,
+            shapes[winner.expect("every device takes 8 threads")],
+            planes,
+            chunks,
+        ))
+    }
+
+    fn new(
+        gpu: &Gpu,
+        module: &wgpu::ShaderModule,
+        (threads, rounds): (u32, u32),
+        planes: u64,
+        chunks: &[Chunk],
+    ) -> Self {
+        let constants =
+            &[("THREADS", threads.into()), ("ROUNDS", rounds.into()), ("PLANES", planes as f64)];
+        let pipeline = gpu.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+            label: Some("ceiling"),
+            layout: None,
+            module,
+            entry_point: None,
+            compilation_options: wgpu::PipelineCompilationOptions {
+                constants,
+                ..Default::default()
+            },
+            cache: None,
+        });
+        let dispatch = |chunk: &Chunk| {
+            let source = wgpu::BufferBinding {
+                buffer: &chunk.source.buffer,
+                offset: 0,
+                size: NonZero::new(16 * chunk.rows),
+            };
+            let entries = [
+                wgpu::BindGroupEntry {
+                    binding: 0,
+                    resource: wgpu::BindingResource::Buffer(source),
+                },
+                wgpu::BindGroupEntry {
+                    binding: 1,
+                    resource: chunk.planes.buffer.as_entire_binding(),
+                },
+            ];
+            let layout = &pipeline.get_bind_group_layout(0);
+            let bind_group = gpu.device.create_bind_group(&wgpu::BindGroupDescriptor {
+                label: None,
+                layout,
+                entries: &entries,
+            });
+            let workgroups = (chunk.rows as u32).div_ceil(threads * rounds);
+            let height = workgroups.div_ceil(65535);
+            (bind_group, [workgroups.div_ceil(height), height])
+        };
+        Self { dispatches: chunks.iter().map(dispatch).collect(), pipeline }
+    }
+}
+
+impl Job for Sweep {
+    fn record(&mut self, encoder: &mut wgpu::CommandEncoder) -> Result<()> {
+        let mut pass = encoder.begin_compute_pass(&Default::default());
+        pass.set_pipeline(&self.pipeline);
+        for (bind_group, [x, y]) in &self.dispatches {
+            pass.set_bind_group(0, bind_group, &[]);
+            pass.dispatch_workgroups(*x, *y, 1);
+        }
+        Ok(())
+    }
+}
+
+impl Job for Ceiling {
+    fn record(&mut self, encoder: &mut wgpu::CommandEncoder) -> Result<()> {
+        self.0.iter_mut().try_for_each(|sweep| sweep.record(encoder))
+    }
+}
+
+/// `copy_buffer_to_buffer`.
+pub struct PlainCopy([View; 2]);
+
+impl PlainCopy {
+    /// Moves as many bytes as given, counting reads and writes, up to a bound.
+    pub fn new(gpu: &Gpu, bytes: f64) -> Result<Self> {
+        let len = (bytes as u64 / 2).min(COPY_BYTES).min(gpu.device.limits().max_buffer_size) / 4;
+        let views = [gpu.alloc(Dtype::F32, len.max(1))?, gpu.alloc(Dtype::F32, len.max(1))?];
+        fill_random(gpu, &views[..1], 3).block_on()?;
+        Ok(Self(views))
+    }
+
+    pub fn bytes(&self) -> f64 {
+        2.0 * self.0[0].buffer.size() as f64
+    }
+}
+
+impl Job for PlainCopy {
+    fn record(&mut self, encoder: &mut wgpu::CommandEncoder) -> Result<()> {
+        let [from, to] = &self.0;
+        encoder.copy_buffer_to_buffer(&from.buffer, 0, &to.buffer, 0, None);
+        Ok(())
+    }
+}

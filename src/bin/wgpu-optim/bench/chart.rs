@@ -1,0 +1,63 @@
+//! Draws a sweep: GB/s against size.
+
+use std::path::Path;
+
+use anyhow::Result;
+use plotters::prelude::*;
+
+use super::Row;
+
+/// The Okabe–Ito colours, which colour-blind readers can tell apart.
+const COLOURS: [RGBColor; 6] = [
+    RGBColor(0, 114, 178),
+    RGBColor(213, 94, 0),
+    RGBColor(0, 158, 115),
+    RGBColor(204, 121, 167),
+    RGBColor(230, 159, 0),
+    RGBColor(86, 180, 233),
+];
+
+/// The rows are in order of size, with the same workloads at each.
+pub fn draw(path: &Path, rows: &[Row]) -> Result<()> {
+    let (first, last) = (&rows[0], &rows[rows.len() - 1]);
+    let workloads = rows.iter().filter(|row| row.params == first.params).count();
+    let top = rows.iter().map(|row| row.gbps.max(row.ceiling_gbps)).fold(0.0, f64::max);
+
+    let canvas = SVGBackend::new(path, (860, 460)).into_drawing_area();
+    canvas.fill(&WHITE)?;
+    let canvas = canvas.margin(12, 12, 12, 28).titled(&first.step(), ("sans-serif", 22))?;
+    let mut chart = ChartBuilder::on(&canvas)
+        .caption(first.identity.to_string(), ("sans-serif", 16))
+        .x_label_area_size(48)
+        .y_label_area_size(60)
+        .build_cartesian_2d(first.params.ilog2()..last.params.ilog2(), 0.0..1.1 * top)?;
+    chart
+        .configure_mesh()
+        .max_light_lines(0)
+        .bold_line_style(BLACK.mix(0.1))
+        .label_style(("sans-serif", 16))
+        .x_label_formatter(&|power| format!("2^{power}"))
+        .x_desc("parameters")
+        .y_desc("GB/s")
+        .draw()?;
+
+    let mut line = |label: String, colour: RGBColor, workload: usize, value: fn(&Row) -> f64| {
+        let points =
+            rows[workload..].iter().step_by(workloads).map(|row| (row.params.ilog2(), value(row)));
+        let style = colour.stroke_width(2);
+        let series = chart.draw_series(LineSeries::new(points, style))?;
+        series.label(label).legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], style));
+        anyhow::Ok(())
+    };
+    line("ceiling".into(), BLACK, 0, |row| row.ceiling_gbps)?;
+    for (workload, colour) in (0..workloads).zip(COLOURS.into_iter().cycle()) {
+        line(rows[workload].rule.into(), colour, workload, |row| row.gbps)?;
+    }
+    chart
+        .configure_series_labels()
+        .position(SeriesLabelPosition::LowerRight)
+        .label_font(("sans-serif", 16))
+        .background_style(WHITE)
+        .draw()?;
+    Ok(canvas.present()?)
+}

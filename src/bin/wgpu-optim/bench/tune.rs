@@ -1,0 +1,148 @@
+//! The `tune` command: one setting of [`Tuning`] at a time, beside the defaults.
+
+use anyhow::Result;
+use serde::Serialize;
+use wgpu_optim::{Adam, Dtype, Gpu, StateFormat, Tuning};
+
+use super::timer::interleave;
+use super::{Layout, Workload, default_size};
+use crate::adapters::{AdapterArgs, Identity};
+use crate::output::{Output, progress, table};
+use crate::{memory, size};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Parameters in the flat workloads [default: 2^26, or 2^24 in software]
+    #[arg(long, value_parser = size::parse)]
+    size: Option<u64>,
+    /// Try only the settings whose names contain this
+    #[arg(long, default_value = "")]
+    setting: String,
+}
+
+/// A field of [`Tuning`], the values to try, and the workloads that it bears on.
+struct Knob {
+    name: &'static str,
+    values: &'static [u32],
+    set: fn(&mut Tuning, u32),
+    workloads: &'static [&'static str],
+}
+
+const KNOBS: [Knob; 5] = [
+    Knob {
+        name: "threads",
+        values: &[8, 16, 32, 64, 128, 256, 512],
+        set: |t, value| t.threads = value,
+        workloads: &["bare", "clipped", "q8"],
+    },
+    Knob {
+        name: "update_rounds",
+        values: &[1, 2, 4, 16, 64, 256],
+        set: |t, value| t.update_rounds = value,
+        workloads: &["bare", "q8"],
+    },
+    Knob {
+        name: "measure_rounds",
+        values: &[4, 16, 64, 256],
+        set: |t, value| t.measure_rounds = value,
+        workloads: &["clipped"],
+    },
+    Knob {
+        name: "max_slots",
+        values: &[4, 6, 8, 12, 16, 24, 64],
+        set: |t, value| t.max_slots = value,
+        workloads: &["separate", "pooled"],
+    },
+    Knob {
+        name: "gather_below",
+        values: &[0, 1 << 16, 1 << 20, u32::MAX],
+        set: |t, value| t.gather_below = value.into(),
+        workloads: &["resnet50"],
+    },
+];
+
+fn workload(name: &str, size: u64) -> Result<Workload> {
+    let adam = |lens| Workload::new(Adam::default().into(), lens);
+    let bare = Workload { checked: false, ..adam(vec![size]) };
+    let small = |layout| Workload { layout, clip: true, ..adam(vec![4096; 200]) };
+    Ok(match name {
+        "bare" => bare,
+        "clipped" => Workload { clip: true, ..adam(vec![size]) },
+        "q8" => {
+            Workload { weights: Dtype::Bf16, grads: Dtype::Bf16, state: StateFormat::Q8, ..bare }
+        }
+        "separate" => small(Layout::Separate),
+        "pooled" => small(Layout::Pooled),
+        model => Workload { layout: Layout::Separate, ..adam(super::models::lens(model)?) },
+    })
+}
+
+#[derive(Serialize)]
+struct Row {
+    setting: &'static str,
+    workload: &'static str,
+    value: u32,
+    is_default: bool,
+    median_ms: f64,
+    /// The default's time over this one's, from the same rounds.
+    speedup: f64,
+}
+
+fn try_knob(
+    gpu: &Gpu,
+    knob: &Knob,
+    name: &'static str,
+    size: u64,
+    tick: impl Fn(),
+) -> Result<Vec<Row>> {
+    let (workload, defaults) = (workload(name, size)?, Tuning::for_device(&gpu.device));
+    memory::require(gpu, 2.0 * workload.memory())?;
+    let mut baseline = workload.build_random(gpu)?;
+    let row = |&value: &u32| {
+        let mut tuning = defaults;
+        (knob.set)(&mut tuning, value);
+        let mut trial = Workload { tuning: Some(tuning), ..workload.clone() }.build_random(gpu)?;
+        let timings = interleave(gpu, &mut [&mut baseline, &mut trial])?;
+        tick();
+        let (median_ms, speedup) =
+            (timings[1].median_ms, timings[0].median_ms / timings[1].median_ms);
+        Ok(Row {
+            setting: knob.name,
+            workload: name,
+            value,
+            is_default: tuning == defaults,
+            median_ms,
+            speedup,
+        })
+    };
+    knob.values.iter().map(row).collect()
+}
+
+pub fn run(args: &Args, adapter: &AdapterArgs, output: Output) -> Result<()> {
+    let knobs: Vec<_> = KNOBS.iter().filter(|knob| knob.name.contains(&args.setting)).collect();
+    anyhow::ensure!(!knobs.is_empty(), "no setting has `{}` in its name", args.setting);
+    let gpu = adapter.open()?;
+    let size = args.size.unwrap_or_else(|| default_size(&gpu));
+    let bar =
+        progress(knobs.iter().map(|knob| (knob.values.len() * knob.workloads.len()) as u64).sum());
+    let mut rows = Vec::new();
+    for knob in knobs {
+        bar.set_message(knob.name);
+        for workload in knob.workloads {
+            rows.extend(try_knob(&gpu, knob, workload, size, || bar.inc(1))?);
+        }
+    }
+    drop(bar);
+    let table = table(
+        &rows,
+        &[
+            ("setting", &|row| row.setting.into()),
+            ("workload", &|row| row.workload.into()),
+            ("value", &|row| format!("{}{}", row.value, if row.is_default { "*" } else { " " })),
+            ("ms", &|row| format!("{:.3}", row.median_ms)),
+            ("speedup", &|row| format!("{:.3}", row.speedup)),
+        ],
+    );
+    let note = "* is the default: its speedup over itself shows the noise.";
+    output.print(&rows, &format!("{}\n\n{table}\n\n{note}", Identity::of(&gpu)))
+}

@@ -1,0 +1,98 @@
+//! Writing a checkpoint.
+
+use std::collections::HashMap;
+use std::io::{BufWriter, Write};
+use std::path::Path;
+
+use atomic_write_file::AtomicWriteFile;
+use safetensors::tensor::{Metadata, TensorInfo};
+use serde::Serialize;
+
+use super::format::{
+    Array, Listing, MANIFEST_KEY, MAX_HEADER_BYTES, Manifest, TENSORS_KEY, VERSION, VERSION_KEY,
+};
+use crate::rules::json::to_object;
+use crate::state::{Progress, Status};
+use crate::{Error, Optimizer, Result, Rule};
+
+impl<R: Rule + Serialize> Optimizer<R> {
+    /// Saves the state and hyper-parameters as of all work submitted so far, for
+    /// [`Checkpoint`](crate::Checkpoint) to load. The weights are the caller's to save.
+    ///
+    /// The file is replaced in one move when it is whole, so a save that fails
+    /// leaves the old one. The state passes through the host a piece at a time.
+    pub async fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        let failed = |error: std::io::Error| Error::file(path, error);
+        // Bad hyper-parameters would replace a good file with one that cannot load.
+        self.config.validate_settings(&self.kernels.blueprint.form)?;
+        let tensors = &self.config.tensors;
+        let status = self.tally.read_status(&self.gpu).await?;
+        let progress = self.tally.read_progress(&self.gpu, 0..tensors.len()).await?;
+        let header = self.header(&status, &progress).map_err(|error| Error::file(path, error))?;
+
+        let mut file = BufWriter::new(AtomicWriteFile::open(path).map_err(failed)?);
+        let steps: Vec<_> = progress.iter().map(|progress| i64::from(progress.step)).collect();
+        for bytes in
+            [&(header.len() as u64).to_le_bytes(), &header[..], bytemuck::cast_slice(&steps)]
+        {
+            file.write_all(bytes).map_err(failed)?;
+        }
+        let mut regions = Vec::new();
+        for plane in 0..self.state.codec.widths().len() {
+            for (index, tensor) in tensors.iter().enumerate() {
+                regions.extend(self.state.regions(index, plane, 0..tensor.len));
+            }
+        }
+        self.gpu.download(&regions, |_, bytes| file.write_all(bytes).map_err(failed)).await?;
+        file.into_inner().map_err(Into::into).and_then(AtomicWriteFile::commit).map_err(failed)
+    }
+
+    /// It lists the step counts, then each plane for every tensor in turn.
+    fn header(
+        &self,
+        status: &Status,
+        progress: &[Progress],
+    ) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
+        let groups =
+            self.config.groups.iter().map(|group| Ok(group.with_rule(to_object(&group.rule)?)));
+        let manifest = Manifest {
+            groups: groups.collect::<serde_json::Result<_>>()?,
+            options: self.config.options,
+            loss_scale: status.loss_scale.into(),
+            clean_steps: status.clean_steps,
+            skips: status.skips,
+        };
+        let listings = self.config.tensors.iter().zip(progress).map(|(tensor, progress)| Listing {
+            name: tensor.name.clone(),
+            len: tensor.len,
+            group: tensor.group,
+            average_started: progress.average_started != 0,
+        });
+        let listings: Vec<_> = listings.collect();
+
+        let (form, codec) = (&self.kernels.blueprint.form, &self.state.codec);
+        let mut arrays: Vec<_> =
+            listings.iter().map(|listing| Array::step(&listing.name)).collect();
+        for plane in 0..codec.widths().len() {
+            arrays.extend(listings.iter().map(|listing| Array::plane(form, codec, plane, listing)));
+        }
+        let mut end = 0;
+        let infos = arrays.into_iter().map(|array| {
+            let data_offsets = (end, end + array.bytes());
+            end = data_offsets.1;
+            (array.key, TensorInfo { dtype: array.dtype, shape: array.shape, data_offsets })
+        });
+        let metadata = HashMap::from([
+            (VERSION_KEY.into(), VERSION.into()),
+            (MANIFEST_KEY.into(), serde_json::to_string(&manifest)?),
+            (TENSORS_KEY.into(), serde_json::to_string(&listings)?),
+        ]);
+        let mut header = serde_json::to_vec(&Metadata::new(Some(metadata), infos.collect())?)?;
+        header.resize(header.len().next_multiple_of(8), b' ');
+        if header.len() as u64 > MAX_HEADER_BYTES {
+            return Err("too many tensors for one safetensors header of 100 MB".into());
+        }
+        Ok(header)
+    }
+}

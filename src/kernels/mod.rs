@@ -1,0 +1,188 @@
+//! An optimizer's compute pipelines, each compiled when it is first needed.
+
+mod blueprint;
+mod compose;
+
+pub(crate) use blueprint::Blueprint;
+
+use std::collections::HashMap;
+use std::sync::{Mutex, PoisonError};
+
+use wgpu::BufferBindingType;
+
+use crate::view::ByRole;
+use crate::{Dtype, Error, Gpu, Result};
+
+const READ: BufferBindingType = BufferBindingType::Storage { read_only: true };
+const WRITE: BufferBindingType = BufferBindingType::Storage { read_only: false };
+
+/// The kernels of a step. In order: measure, total tensors, decide, prepare, update.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Kernel {
+    Pass(Shape),
+    TotalTensors,
+    Decide,
+    Prepare,
+}
+
+/// A sweep over the caller's buffers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Pass {
+    Measure,
+    Update,
+}
+
+/// What a pass is specialised for.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Shape {
+    pub pass: Pass,
+    pub dtypes: ByRole<Dtype>,
+    pub wide: bool,
+    /// For each slot, a bit for each role in it.
+    pub slots: Vec<u8>,
+}
+
+impl Kernel {
+    pub fn is_update(&self) -> bool {
+        matches!(self, Self::Pass(Shape { pass: Pass::Update, .. }))
+    }
+
+    fn entry_point(&self) -> &'static str {
+        match self {
+            Self::Pass(Shape { pass: Pass::Measure, .. }) => "measure",
+            Self::Pass(Shape { pass: Pass::Update, .. }) => "update",
+            Self::TotalTensors => "total_tensors",
+            Self::Decide => "decide",
+            Self::Prepare => "prepare",
+        }
+    }
+
+    fn file(&self) -> String {
+        match self {
+            Self::TotalTensors => "decide.wgsl".into(),
+            _ => format!("{}.wgsl", self.entry_point()),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Pipeline {
+    pub pipeline: wgpu::ComputePipeline,
+    /// Of group 0: the launch, the table, then the kernel's other buffers.
+    pub layout: wgpu::BindGroupLayout,
+}
+
+#[derive(Debug)]
+pub(crate) struct Kernels {
+    pub blueprint: Blueprint,
+    /// Of group 1, which every kernel but the update has.
+    pub settings_layout: wgpu::BindGroupLayout,
+    gpu: Gpu,
+    compiled: Mutex<HashMap<Kernel, Pipeline>>,
+}
+
+impl Kernels {
+    /// Checks the rule's WGSL, so that a mistake there shows when the optimizer is built.
+    pub fn new(gpu: &Gpu, blueprint: Blueprint) -> Result<Self> {
+        blueprint.check()?;
+        let settings_layout = gpu.guarded("making a layout", || layout(&gpu.device, [READ]))?;
+        let kernels =
+            Self { blueprint, settings_layout, gpu: gpu.clone(), compiled: Mutex::default() };
+        let dtypes = [Some(Dtype::F32), Some(Dtype::F32), None, None];
+        kernels.module(&Kernel::Pass(Shape {
+            pass: Pass::Update,
+            dtypes,
+            wide: true,
+            slots: vec![1, 2],
+        }))?;
+        Ok(kernels)
+    }
+
+    pub fn pipeline(&self, kernel: &Kernel) -> Result<Pipeline> {
+        let mut compiled = self.compiled.lock().unwrap_or_else(PoisonError::into_inner);
+        if !compiled.contains_key(kernel) {
+            compiled.insert(kernel.clone(), self.compile(kernel)?);
+        }
+        Ok(compiled[kernel].clone())
+    }
+
+    fn module(&self, kernel: &Kernel) -> Result<wgpu::ShaderModule> {
+        let source = wgpu::ShaderSource::Wgsl(compose::compose(&self.blueprint, kernel).into());
+        let descriptor = wgpu::ShaderModuleDescriptor { label: Some(kernel.entry_point()), source };
+        let mut module = None;
+        let outcome = self.gpu.guarded("compiling a shader", || {
+            module.insert(self.gpu.device.create_shader_module(descriptor)).clone()
+        });
+        outcome.map_err(|error| module.and_then(|module| self.blame_rule(&module)).unwrap_or(error))
+    }
+
+    fn blame_rule(&self, module: &wgpu::ShaderModule) -> Option<Error> {
+        let form = &self.blueprint.form;
+        let fault =
+            pollster::block_on(module.get_compilation_info()).messages.into_iter().next()?;
+        let line = fault.location.map(|location| location.line_number);
+        let line = line.filter(|&line| line as usize <= form.wgsl.lines().count());
+        Some(Error::Shader { rule: form.name, line, message: fault.message.trim().to_owned() })
+    }
+
+    fn compile(&self, kernel: &Kernel) -> Result<Pipeline> {
+        let module = self.module(kernel)?;
+        let device = &self.gpu.device;
+        let (table, groups) = if kernel.is_update() { (READ, 1) } else { (WRITE, 2) };
+        let others = match kernel {
+            Kernel::Pass(shape) => self.blueprint.state_bindings(shape.pass) + shape.slots.len(),
+            _ => 2,
+        };
+        self.gpu.guarded("compiling a pipeline", || {
+            let kinds = [BufferBindingType::Uniform, table].into_iter().chain(vec![WRITE; others]);
+            let layout = layout(device, kinds);
+            let pipeline_layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
+                bind_group_layouts: &[Some(&layout), Some(&self.settings_layout)][..groups],
+                ..Default::default()
+            });
+            let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+                label: Some(kernel.entry_point()),
+                layout: Some(&pipeline_layout),
+                module: &module,
+                entry_point: Some(kernel.entry_point()),
+                compilation_options: wgpu::PipelineCompilationOptions {
+                    zero_initialize_workgroup_memory: false,
+                    ..Default::default()
+                },
+                cache: None,
+            });
+            Pipeline { pipeline, layout }
+        })
+    }
+}
+
+fn layout(
+    device: &wgpu::Device,
+    kinds: impl IntoIterator<Item = BufferBindingType>,
+) -> wgpu::BindGroupLayout {
+    let entry = |(binding, ty)| wgpu::BindGroupLayoutEntry {
+        binding,
+        visibility: wgpu::ShaderStages::COMPUTE,
+        ty: wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None },
+        count: None,
+    };
+    let entries: Vec<_> = (0..).zip(kinds).map(entry).collect();
+    device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
+        label: None,
+        entries: &entries,
+    })
+}
+
+/// Binds buffers from binding 0 on.
+pub(crate) fn bind_group<'a>(
+    device: &wgpu::Device,
+    layout: &wgpu::BindGroupLayout,
+    buffers: impl IntoIterator<Item = wgpu::BufferBinding<'a>>,
+) -> wgpu::BindGroup {
+    let entry = |(binding, buffer)| wgpu::BindGroupEntry {
+        binding,
+        resource: wgpu::BindingResource::Buffer(buffer),
+    };
+    let entries: Vec<_> = (0..).zip(buffers).map(entry).collect();
+    device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries: &entries })
+}

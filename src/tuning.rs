@@ -1,0 +1,63 @@
+//! Kernel sizes.
+
+use crate::{Error, Result};
+
+/// How work is shared out among threads and dispatches. Results agree within
+/// rounding under every tuning; only speed differs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+pub struct Tuning {
+    /// Threads in a workgroup: a power of two. The device's limit caps it.
+    pub threads: u32,
+    /// 16-byte loads that each thread of the update pass takes from each buffer in turn.
+    pub update_rounds: u32,
+    /// The same for the pass that measures the gradients.
+    pub measure_rounds: u32,
+    /// The most bindings of the caller's buffers in one dispatch, from 4 to 255.
+    pub max_slots: u32,
+    /// A dispatch takes in further buffers only while it has fewer elements than this.
+    pub gather_below: u64,
+}
+
+impl Tuning {
+    /// For a GPU: many threads on neighbouring addresses, and few dispatches.
+    pub const HARDWARE: Self = Self {
+        threads: 256,
+        update_rounds: 2,
+        measure_rounds: 16,
+        max_slots: 24,
+        gather_below: u64::MAX,
+    };
+
+    /// For a software adapter, which pays for each thread's set-up and for every branch.
+    pub const SOFTWARE: Self = Self {
+        threads: 16,
+        update_rounds: 64,
+        measure_rounds: 128,
+        max_slots: 12,
+        gather_below: 1 << 16,
+    };
+
+    /// The default for a device.
+    pub fn for_device(device: &wgpu::Device) -> Self {
+        match device.adapter_info().device_type {
+            wgpu::DeviceType::Cpu => Self::SOFTWARE,
+            _ => Self::HARDWARE,
+        }
+    }
+
+    pub(crate) fn validate(&self) -> Result<()> {
+        let rounds = |name, value| (name, value, (1..=256).contains(&value), "from 1 to 256");
+        let checks = [
+            ("threads", self.threads, self.threads.is_power_of_two(), "a power of two"),
+            rounds("update_rounds", self.update_rounds),
+            rounds("measure_rounds", self.measure_rounds),
+            ("max_slots", self.max_slots, (4..=255).contains(&self.max_slots), "from 4 to 255"),
+        ];
+        match checks.into_iter().find(|(_, _, inside, _)| !inside) {
+            Some((name, value, _, range)) => {
+                Err(Error::OutOfRange { name, value: value.into(), range })
+            }
+            None => Ok(()),
+        }
+    }
+}

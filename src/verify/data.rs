@@ -1,0 +1,69 @@
+//! Seeded data that looks like a model in the middle of training.
+
+use fastrand::Rng;
+use rayon::prelude::*;
+
+use super::compare::Snapshot;
+use super::parts::{batches, ranges};
+use crate::kernels::Blueprint;
+use crate::view::Role;
+use crate::{Gpu, MomentKind, Param, Result, View};
+
+fn signed_unit(rng: &mut Rng) -> f32 {
+    2.0 * rng.f32() - 1.0
+}
+
+/// A power of two from 2⁻⁹ to 2⁻².
+fn size(rng: &mut Rng) -> f32 {
+    f32::from_bits(rng.u32(118..126) << 23)
+}
+
+/// Values in (−¼, ¼) whose sizes spread over several decades, with a few exact zeros.
+pub fn random_gradient(len: u64, seed: u64) -> Vec<f32> {
+    let mut rng = Rng::with_seed(seed);
+    let value = |_| if rng.u8(..) < 4 { 0.0 } else { size(&mut rng) * signed_unit(&mut rng) };
+    (0..len).map(value).collect()
+}
+
+/// Fills views with [`random_gradient`]s, a bounded piece at a time.
+pub async fn fill_random(
+    gpu: &Gpu,
+    views: impl IntoIterator<Item = &View>,
+    seed: u64,
+) -> Result<()> {
+    let mut pieces = Vec::new();
+    for view in views {
+        for range in ranges(view.len) {
+            pieces.push((
+                view.slice(range)?,
+                seed.wrapping_add(pieces.len() as u64).rotate_left(32) ^ seed,
+            ));
+        }
+    }
+    for batch in batches(&pieces, |(view, _)| view.len) {
+        let values =
+            pieces[batch].par_iter().map(|(view, seed)| (view, random_gradient(view.len, *seed)));
+        gpu.write_all(values.collect::<Vec<_>>()).await?;
+    }
+    Ok(())
+}
+
+/// Weights, gradients and moments of matching sizes, as the views' types round them.
+/// The moments come back as they are before they are coded.
+pub(super) fn mid_run(blueprint: &Blueprint, param: &Param, len: u64, seed: u64) -> Snapshot {
+    let mut rng = Rng::with_seed(seed);
+    let sizes: Vec<_> = (0..len).map(|_| size(&mut rng)).collect();
+    let views = Role::ALL.map(|role| {
+        let dtype = param.view(role)?.dtype;
+        let scale = |size: f32| if role == Role::Grad { 2.0 * size } else { 1.0 };
+        Some(sizes.iter().map(|&size| dtype.round(scale(size) * signed_unit(&mut rng))).collect())
+    });
+    let moments = blueprint.form.moments.iter().map(|(_, kind)| {
+        let value = |size: &f32| match kind {
+            MomentKind::Signed => 0.5 * size * signed_unit(&mut rng),
+            MomentKind::Square | MomentKind::Maximum => size * size * (0.5 + rng.f32()),
+        };
+        sizes.iter().map(value).collect()
+    });
+    Snapshot { views, moments: moments.collect() }
+}

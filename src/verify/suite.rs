@@ -1,0 +1,114 @@
+//! The conformance suite: rules × options × awkward sizes and layouts.
+
+use super::{Case, Layout};
+use crate::{
+    Adam, AnyRule, Clip, Config, Dtype, DynamicScale, LossScale, MomentKind, Rule, Sgd,
+    StateFormat, Tuning, WeightDecay,
+};
+
+/// Around the sizes of a row, a block and a tile; the longest has a body and a tail.
+const AWKWARD: [u64; 10] = [1, 3, 0, 5, 16, 255, 257, 4096, 4099, 20_001];
+/// Whole blocks only, as most models have.
+const EVEN: [u64; 4] = [16, 48, 4096, 8208];
+/// Enough roundings to show a bias of a hundredth of a code.
+const MANY: [u64; 1] = [1 << 18];
+
+fn named(prefix: &str, lens: &[u64]) -> impl Iterator<Item = (String, u64)> {
+    lens.iter().enumerate().map(move |(index, &len)| (format!("{prefix}{index}"), len))
+}
+
+/// Limits far below any device's, so that small tensors are split as huge ones are.
+fn tiny_limits() -> wgpu::Limits {
+    wgpu::Limits {
+        max_storage_buffer_binding_size: 16 << 10,
+        max_storage_buffers_per_shader_stage: 6,
+        max_compute_workgroups_per_dimension: 3,
+        max_compute_invocations_per_workgroup: 32,
+        ..Default::default()
+    }
+}
+
+/// The suite for one rule, which can be your own.
+pub fn cases<R: Rule>(rule: R) -> Vec<Case<R>> {
+    named_cases(rule.name(), rule)
+}
+
+/// The suite for every built-in rule, and for each of their variants.
+pub fn built_in_cases() -> Vec<Case<AnyRule>> {
+    let variants = [
+        ("amsgrad", Adam { amsgrad: true, beta2: 0.8, ..Adam::default() }.into()),
+        ("momentum", Sgd { momentum: 0.9, nesterov: false }.into()),
+        ("nesterov", Sgd { momentum: 0.9, nesterov: true }.into()),
+    ];
+    let rules = AnyRule::all().into_iter().map(|rule| (rule.name(), rule)).chain(variants);
+    rules.flat_map(|(name, rule)| named_cases(name, rule)).collect()
+}
+
+fn named_cases<R: Rule>(name: &str, rule: R) -> Vec<Case<R>> {
+    let over = |lens| Config::new(rule.clone()).tensors(named("t", lens));
+    let case = |scenario: &str, layout, config| Case {
+        layout,
+        ..Case::new(format!("{name}/{scenario}"), config)
+    };
+    let scaled = DynamicScale { initial: 1024.0, growth_interval: 2, ..DynamicScale::default() };
+    let groups = over(&EVEN).clip(Clip::TensorNorm(0.5)).grad_divisor(3.0);
+    let groups =
+        groups.group(rule.clone()).lr(0.03).maximize().tensors(named("climbing", &EVEN[..2]));
+    let groups = groups.group(rule.clone()).frozen().tensors(named("frozen", &EVEN[..2]));
+    let extremes = vec![1e-15, 1.0, 1e15];
+
+    let mut cases = vec![
+        case("defaults", Layout::Packed, over(&AWKWARD)),
+        case(
+            "bare-l2-maximize",
+            Layout::Unaligned,
+            over(&AWKWARD).unchecked().weight_decay(WeightDecay::L2(0.1)).maximize(),
+        ),
+        case(
+            "tiny-limits",
+            Layout::Pool,
+            over(&AWKWARD).clip(Clip::Value(0.01)).limits(tiny_limits()),
+        ),
+        case("groups", Layout::Separate, groups),
+        Case { grad_scales: extremes.clone(), ..case("extremes", Layout::Packed, over(&AWKWARD)) },
+        Case {
+            grad_scales: vec![1e37, 1e20, 1.0],
+            ..case(
+                "clip-decoupled",
+                Layout::Packed,
+                over(&EVEN)
+                    .clip_norm(0.5)
+                    .weight_decay(WeightDecay::Decoupled(0.1))
+                    .tuning(Tuning::HARDWARE),
+            )
+        },
+        Case {
+            grads: Dtype::F16,
+            copy: Some(Dtype::F16),
+            grad_scales: vec![1024.0, 1e-3],
+            ..case(
+                "mixed-precision",
+                Layout::Unaligned,
+                over(&AWKWARD)
+                    .loss_scale(LossScale::Dynamic(scaled))
+                    .average_decay(0.9)
+                    .zero_grads(),
+            )
+        },
+    ];
+    let lossy = |scenario, config| Case {
+        weights: Dtype::Bf16,
+        grads: Dtype::Bf16,
+        ..case(scenario, Layout::Packed, config)
+    };
+    if rule.moments().iter().any(|moment| moment.kind == MomentKind::Maximum) {
+        cases.push(lossy("bf16", over(&MANY).unchecked()));
+    } else {
+        cases.push(lossy("bf16-q8", over(&MANY).unchecked().state(StateFormat::Q8)));
+        cases.push(Case {
+            grad_scales: extremes,
+            ..case("q8-extremes", Layout::Unaligned, over(&AWKWARD).state(StateFormat::Q8))
+        });
+    }
+    cases
+}
