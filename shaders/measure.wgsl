@@ -26,16 +26,19 @@ fn scan(tile: Tile, thread: u32, scale: f32) -> Scan {
         let at{{ u }} = block + {{ u }}u * THREADS;
         let grad{{ u }} = load_grad(tile.piece, min(at{{ u }}, tile.end_block - 1u));
 #endfor
+        // Summed apart first, which keeps the running sum's chain of roundings short.
+        var fresh = vec4f();
 #for u in range(unroll)
 #for q in range(quads)
         {
             let size = grad{{ u }}[{{ q }}] & vec4u(select(0u, MAGNITUDE, at{{ u }} < tile.end_block));
             let scaled = bitcast<vec4f>(size) * scale;
             peak = max(peak, size);
-            squares += scaled * scaled;
+            fresh += scaled * scaled;
         }
 #endfor
 #endfor
+        squares += fresh;
     }
     return Scan(squares.x + squares.y + squares.z + squares.w, largest(peak));
 }

@@ -20,6 +20,8 @@ struct Orders {
     l2: f32,
     decoupled: f32,
     average_gain: f32,
+    // Zero with no decay, so that an infinite weight (a mask, say) does not become 0·∞.
+    decay_mask: u32,
     applies: bool,
     average_started: bool,
     zero_grad: bool,
@@ -44,6 +46,7 @@ fn orders_at(entry: u32) -> Orders {
     return Orders(
         bitcast<vec2f>(gradient.xy), gradient.z, bitcast<f32>(gradient.w),
         rates.x, rates.y, rates.z, rates.w,
+        select(0u, 0xffffffffu, any(rates.yz != vec2f(0.0))),
         bool(mode.x), bool(mode.y), bool(mode.z), mode.w,
         hyper,
     );
@@ -59,11 +62,8 @@ fn advance(weights: vec4u, grad: vec4u, state: ptr<function, State>, o: Orders) 
 #if clip == "clip_value"
     g = clamp(g, vec4f(-o.bound), vec4f(o.bound));
 #endif
-    // With no decay, an infinite weight (a mask, say) must not become 0·∞.
-    g = select(g, g + o.l2 * p, o.l2 != 0.0);
-    var d = direction(g, state, o.hyper);
-    d = select(d, d + o.decoupled * p, o.decoupled != 0.0);
-    let change = o.lr * d;
+    let pulled = bitcast<vec4f>(weights & vec4u(o.decay_mask));
+    let change = o.lr * (direction(g + o.l2 * pulled, state, o.hyper) + o.decoupled * pulled);
     // Subtracting zero could still flush a subnormal weight or flip a zero's sign.
     return select(bitcast<vec4u>(p - change), weights, magnitude(bitcast<vec4u>(change)) == vec4u(0u));
 }

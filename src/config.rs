@@ -36,8 +36,15 @@ pub struct Config<R> {
     pub(crate) groups: Vec<Group<R>>,
     pub(crate) tensors: Vec<TensorSpec>,
     pub(crate) options: Options,
-    pub(crate) limits: Option<wgpu::Limits>,
-    pub(crate) tuning: Option<Tuning>,
+    pub(crate) execution: Execution,
+}
+
+/// How the kernels are run. It bears on speed only, and is not saved.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Execution {
+    pub limits: Option<wgpu::Limits>,
+    pub tuning: Option<Tuning>,
+    pub trusted_shaders: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -51,7 +58,12 @@ impl<R: Rule> Config<R> {
     /// One group with this rule, the finite check on, and no tensors.
     pub fn new(rule: R) -> Self {
         let groups = vec![Group::new(rule)];
-        Self { groups, tensors: vec![], options: Options::default(), limits: None, tuning: None }
+        Self {
+            groups,
+            tensors: vec![],
+            options: Options::default(),
+            execution: Execution::default(),
+        }
     }
 
     /// Starts another group, with default hyper-parameters. Groups count from 0.
@@ -152,13 +164,26 @@ impl<R: Rule> Config<R> {
 
     /// Splits the work as if the device's limits were no higher than these.
     pub fn limits(mut self, limits: wgpu::Limits) -> Self {
-        self.limits = Some(limits);
+        self.execution.limits = Some(limits);
         self
     }
 
     /// Overrides the kernel sizes that are chosen for the adapter.
     pub fn tuning(mut self, tuning: Tuning) -> Self {
-        self.tuning = Some(tuning);
+        self.execution.tuning = Some(tuning);
+        self
+    }
+
+    /// Compiles the kernels without the index clamps and loop counters that wgpu
+    /// adds. `wgpu-optim tune` shows whether an adapter gains by it.
+    ///
+    /// # Safety
+    ///
+    /// The rule's WGSL must index nothing out of bounds, and its loops must end.
+    /// The built-in rules have neither indices nor loops.
+    #[expect(unsafe_code, reason = "it passes on the contract of a trusted shader")]
+    pub unsafe fn trust_shaders(mut self) -> Self {
+        self.execution.trusted_shaders = true;
         self
     }
 

@@ -1,6 +1,6 @@
 //! The optimizer.
 
-use crate::config::Names;
+use crate::config::{Execution, Names};
 use crate::domain::Domain;
 use crate::kernels::{Blueprint, Kernels};
 use crate::settings::{Purpose, Settings};
@@ -45,11 +45,17 @@ impl<R: Rule> Optimizer<R> {
     ) -> Result<Self> {
         let (form, names) = config.validate()?;
         let codec = Codec::new(&form, config.options.state);
-        let limits =
-            config.limits.iter().fold(gpu.device.limits(), wgpu::Limits::or_worse_values_from);
-        let tuning = config.tuning.unwrap_or_else(|| Tuning::for_device(&gpu.device));
-        let blueprint =
-            Blueprint { form, codec: codec.clone(), options: config.options, tuning, limits };
+        let Execution { limits, tuning, trusted_shaders } = config.execution.clone();
+        let limits = limits.iter().fold(gpu.device.limits(), wgpu::Limits::or_worse_values_from);
+        let tuning = tuning.unwrap_or_else(|| Tuning::for_device(&gpu.device));
+        let blueprint = Blueprint {
+            form,
+            codec: codec.clone(),
+            options: config.options,
+            tuning,
+            limits,
+            trusted_shaders,
+        };
         let kernels = Kernels::new(&gpu, blueprint)?;
         let tally = Tally::new(&gpu, &config, status, progress)?;
         let state = State::new(&gpu, &config, codec, kernels.blueprint.shard_bytes())?;

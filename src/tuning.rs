@@ -8,7 +8,9 @@ use crate::{Error, Result};
 pub struct Tuning {
     /// Threads in a workgroup: a power of two. The device's limit caps it.
     pub threads: u32,
-    /// 16-byte loads that each thread of the update pass takes from each buffer in turn.
+    /// The fewest neighbouring elements that a thread loads at once: 4, 8 or 16.
+    pub block: u32,
+    /// How many such blocks each thread of the update pass takes in turn.
     pub update_rounds: u32,
     /// The same for the pass that measures the gradients.
     pub measure_rounds: u32,
@@ -22,6 +24,7 @@ impl Tuning {
     /// For a GPU: many threads on neighbouring addresses, and few dispatches.
     pub const HARDWARE: Self = Self {
         threads: 256,
+        block: 4,
         update_rounds: 2,
         measure_rounds: 16,
         max_slots: 24,
@@ -30,10 +33,11 @@ impl Tuning {
 
     /// For a software adapter, which pays for each thread's set-up and for every branch.
     pub const SOFTWARE: Self = Self {
-        threads: 16,
-        update_rounds: 64,
-        measure_rounds: 128,
-        max_slots: 12,
+        threads: 8,
+        block: 4,
+        update_rounds: 256,
+        measure_rounds: 256,
+        max_slots: 8,
         gather_below: 1 << 16,
     };
 
@@ -49,6 +53,7 @@ impl Tuning {
         let rounds = |name, value| (name, value, (1..=256).contains(&value), "from 1 to 256");
         let checks = [
             ("threads", self.threads, self.threads.is_power_of_two(), "a power of two"),
+            ("block", self.block, [4, 8, 16].contains(&self.block), "4, 8 or 16"),
             rounds("update_rounds", self.update_rounds),
             rounds("measure_rounds", self.measure_rounds),
             ("max_slots", self.max_slots, (4..=255).contains(&self.max_slots), "from 4 to 255"),

@@ -103,7 +103,12 @@ impl Checkpoint {
             group: tensor.group,
         };
         let tensors = self.tensors.values().map(spec).collect();
-        Ok(Config { groups, tensors, options: self.manifest.options, limits: None, tuning: None })
+        Ok(Config {
+            groups,
+            tensors,
+            options: self.manifest.options,
+            execution: Default::default(),
+        })
     }
 
     /// Makes the saved optimizer again. `tensors` are the names and lengths that the

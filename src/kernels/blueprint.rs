@@ -21,6 +21,7 @@ pub(crate) struct Blueprint {
     pub options: Options,
     pub tuning: Tuning,
     pub limits: wgpu::Limits,
+    pub trusted_shaders: bool,
 }
 
 impl Blueprint {
@@ -59,11 +60,15 @@ impl Blueprint {
         }
     }
 
-    /// The fewest elements that fill whole 16-byte rows of everything a pass touches.
+    /// The elements that a thread takes at a time. They fill whole 16-byte rows of everything a pass touches.
     pub fn block(&self, pass: Pass, dtypes: &ByRole<Dtype>) -> u64 {
         match (pass, self.codec.format) {
             (Pass::Update, StateFormat::Q8) => BLOCK as u64,
-            _ => dtypes.iter().flatten().map(|dtype| 16 / dtype.size()).fold(4, u64::max),
+            _ => dtypes
+                .iter()
+                .flatten()
+                .map(|dtype| 16 / dtype.size())
+                .fold(self.tuning.block.into(), u64::max),
         }
     }
 

@@ -111,9 +111,23 @@ impl Kernels {
         let descriptor = wgpu::ShaderModuleDescriptor { label: Some(kernel.entry_point()), source };
         let mut module = None;
         let outcome = self.gpu.guarded("compiling a shader", || {
-            module.insert(self.gpu.device.create_shader_module(descriptor)).clone()
+            module.insert(self.create_module(descriptor)).clone()
         });
         outcome.map_err(|error| module.and_then(|module| self.blame_rule(&module)).unwrap_or(error))
+    }
+
+    #[expect(unsafe_code, reason = "only `Config::trust_shaders` turns the checks off")]
+    fn create_module(&self, descriptor: wgpu::ShaderModuleDescriptor<'_>) -> wgpu::ShaderModule {
+        if !self.blueprint.trusted_shaders {
+            return self.gpu.device.create_shader_module(descriptor);
+        }
+        // SAFETY: the plan keeps every index within its binding and every loop is
+        // bounded by a tile or a table. The caller has vouched for the rule.
+        unsafe {
+            self.gpu
+                .device
+                .create_shader_module_trusted(descriptor, wgpu::ShaderRuntimeChecks::unchecked())
+        }
     }
 
     fn blame_rule(&self, module: &wgpu::ShaderModule) -> Option<Error> {

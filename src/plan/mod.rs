@@ -88,7 +88,7 @@ impl Piece {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Dispatch {
     pub wide: bool,
     pub shard: usize,
@@ -96,6 +96,7 @@ pub(crate) struct Dispatch {
     pub windows: Vec<Window>,
     pub pieces: Vec<Piece>,
     pub tiles: u64,
+    elements: u64,
 }
 
 impl Dispatch {
@@ -117,10 +118,11 @@ impl Dispatch {
             return false;
         };
         let gathers = !self.pieces.is_empty() && windows.len() > self.windows.len();
-        if gathers && tiles * geometry.tile > geometry.gather_below {
+        if gathers && self.elements + piece.len >= geometry.gather_below {
             return false;
         }
         (self.windows, self.tiles) = (windows, tiles);
+        self.elements += piece.len;
         self.pieces.push(*piece);
         true
     }
@@ -139,7 +141,7 @@ pub(crate) fn plan(runs: impl IntoIterator<Item = Piece>, geometry: &Geometry) -
             continue;
         }
         let (wide, shard) = (piece.is_wide(geometry), piece.shard);
-        let mut fresh = Dispatch { wide, shard, windows: vec![], pieces: vec![], tiles: 0 };
+        let mut fresh = Dispatch { wide, shard, ..Dispatch::default() };
         assert!(fresh.try_add(piece, geometry), "a piece is cut to fit a dispatch of its own");
         dispatches.push(fresh);
     }

@@ -20,43 +20,61 @@ pub struct Args {
     setting: String,
 }
 
-/// A field of [`Tuning`], the values to try, and the workloads that it bears on.
+#[derive(Clone, Copy, PartialEq)]
+struct Trial {
+    tuning: Tuning,
+    shader_checks: bool,
+}
+
+/// A setting, the values to try, and the workloads that it bears on.
 struct Knob {
     name: &'static str,
     values: &'static [u32],
-    set: fn(&mut Tuning, u32),
+    set: fn(&mut Trial, u32),
     workloads: &'static [&'static str],
 }
 
-const KNOBS: [Knob; 5] = [
+const KNOBS: [Knob; 7] = [
+    Knob {
+        name: "shader_checks",
+        values: &[0, 1],
+        set: |trial, value| trial.shader_checks = value != 0,
+        workloads: &["bare", "clipped", "q8"],
+    },
+    Knob {
+        name: "block",
+        values: &[4, 8, 16],
+        set: |trial, value| trial.tuning.block = value,
+        workloads: &["bare", "clipped"],
+    },
     Knob {
         name: "threads",
         values: &[8, 16, 32, 64, 128, 256, 512],
-        set: |t, value| t.threads = value,
+        set: |trial, value| trial.tuning.threads = value,
         workloads: &["bare", "clipped", "q8"],
     },
     Knob {
         name: "update_rounds",
         values: &[1, 2, 4, 16, 64, 256],
-        set: |t, value| t.update_rounds = value,
+        set: |trial, value| trial.tuning.update_rounds = value,
         workloads: &["bare", "q8"],
     },
     Knob {
         name: "measure_rounds",
         values: &[4, 16, 64, 256],
-        set: |t, value| t.measure_rounds = value,
+        set: |trial, value| trial.tuning.measure_rounds = value,
         workloads: &["clipped"],
     },
     Knob {
         name: "max_slots",
         values: &[4, 6, 8, 12, 16, 24, 64],
-        set: |t, value| t.max_slots = value,
+        set: |trial, value| trial.tuning.max_slots = value,
         workloads: &["separate", "pooled"],
     },
     Knob {
         name: "gather_below",
         values: &[0, 1 << 16, 1 << 20, u32::MAX],
-        set: |t, value| t.gather_below = value.into(),
+        set: |trial, value| trial.tuning.gather_below = value.into(),
         workloads: &["resnet50"],
     },
 ];
@@ -95,14 +113,16 @@ fn try_knob(
     size: u64,
     tick: impl Fn(),
 ) -> Result<Vec<Row>> {
-    let (workload, defaults) = (workload(name, size)?, Tuning::for_device(&gpu.device));
+    let workload = workload(name, size)?;
+    let defaults = Trial { tuning: Tuning::for_device(&gpu.device), shader_checks: true };
     memory::require(gpu, 2.0 * workload.memory())?;
     let mut baseline = workload.build_random(gpu)?;
     let row = |&value: &u32| {
-        let mut tuning = defaults;
-        (knob.set)(&mut tuning, value);
-        let mut trial = Workload { tuning: Some(tuning), ..workload.clone() }.build_random(gpu)?;
-        let timings = interleave(gpu, &mut [&mut baseline, &mut trial])?;
+        let mut trial = defaults;
+        (knob.set)(&mut trial, value);
+        let (tuning, shader_checks) = (Some(trial.tuning), trial.shader_checks);
+        let mut rig = Workload { tuning, shader_checks, ..workload.clone() }.build_random(gpu)?;
+        let timings = interleave(gpu, &mut [&mut baseline, &mut rig])?;
         tick();
         let (median_ms, speedup) =
             (timings[1].median_ms, timings[0].median_ms / timings[1].median_ms);
@@ -110,7 +130,7 @@ fn try_knob(
             setting: knob.name,
             workload: name,
             value,
-            is_default: tuning == defaults,
+            is_default: trial == defaults,
             median_ms,
             speedup,
         })

@@ -31,6 +31,7 @@ pub struct Workload {
     pub grads: Dtype,
     pub state: StateFormat,
     pub tuning: Option<Tuning>,
+    pub shader_checks: bool,
 }
 
 /// A workload on a device.
@@ -72,6 +73,7 @@ impl Workload {
             grads: Dtype::F32,
             state: StateFormat::F32,
             tuning: None,
+            shader_checks: true,
         }
     }
 
@@ -109,6 +111,11 @@ impl Workload {
         }
         if let Some(tuning) = self.tuning {
             config = config.tuning(tuning);
+        }
+        #[expect(unsafe_code, reason = "`tune` measures what the checks cost")]
+        if !self.shader_checks {
+            // SAFETY: the rule is a built-in one.
+            config = unsafe { config.trust_shaders() };
         }
         let optimizer = config.build(&gpu.device, &gpu.queue)?;
 
