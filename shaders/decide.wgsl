@@ -61,11 +61,14 @@ fn judge() {
 #endif
 }
 
+// In a sharded step this runs twice, and the caller adds up the ranks' sums in between.
 @compute @workgroup_size(THREADS)
 fn decide(@builtin(local_invocation_index) thread: u32) {
-    let total = total_of(0u, launch.partials, thread);
-    if thread == 0u {
+    let total = total_of(0u, launch.first, thread);
+    if thread == 0u && launch.omits != OMITS_TOTAL {
         status.sums = total;
+    }
+    if thread == 0u && launch.omits != OMITS_VERDICT {
         judge();
     }
 }

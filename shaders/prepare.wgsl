@@ -2,7 +2,6 @@
 // every scalar that the update pass needs.
 
 #include "shared/control.wgsl"
-#include "formats/noise.wgsl"
 
 // 1 − eˣ for x ≤ 0. Near zero the subtraction would cancel, so use the series.
 fn one_minus_exp(x: f32) -> f32 {
@@ -17,6 +16,18 @@ fn one_minus_exp(x: f32) -> f32 {
 fn decay_at(decay: vec4f, t: u32) -> vec4f {
     let debias = 1.0 / one_minus_exp(f32(t) * decay.z);
     return vec4f(decay.xy, debias, sqrt(debias));
+}
+
+// Pairing lowers the noise of q8 averages that move by a code or more in a step.
+// A slower average remembers its last rounding, and pairing would bias it.
+fn pairs_noise(group: Group) -> bool {
+    var gain = 1.0;
+#for constant in constants
+#if constant.type == "Decay"
+    gain = min(gain, group.constants[{{ loop.index0 }}].y);
+#endif
+#endfor
+    return gain >= 0.04;
 }
 
 // Unscaling and clipping by norm, as one factor.
@@ -48,15 +59,15 @@ fn prepare(
     let entry = entry_at(index);
     let before = counters[entry.tensor];
     let group = settings.groups[before.group];
-    let stepping = !bool(settings.refresh_only);
+    let stepping = launch.omits != OMITS_STEP;
     let applies = stepping && !bool(status.skipped) && !bool(group.frozen);
     // The count stops at its largest value.
     let t = max(before.step, before.step + u32(applies));
     counters[entry.tensor].step = t;
     counters[entry.tensor].average_started = before.average_started | u32(entry.has_average);
 
-    let noise_key = mix_bits(before.noise_key ^ mix_bits(t));
-    table[entry.row + ENTRY_MODE] = vec4u(u32(applies), before.average_started, u32(stepping), noise_key);
+    let flags = u32(applies) * APPLIES + before.average_started * AVERAGE_STARTED + u32(stepping) * ZERO_GRAD;
+    table[entry.row + ENTRY_MODE] = vec4u(flags, before.noise_key, t, u32(pairs_noise(group)));
     if !applies {
         return;
     }

@@ -26,6 +26,8 @@ struct Orders {
     average_started: bool,
     zero_grad: bool,
     noise_key: u32,
+    step: u32,
+    paired: u32,
     hyper: Hyper,
 }
 
@@ -47,7 +49,7 @@ fn orders_at(entry: u32) -> Orders {
         bitcast<vec2f>(gradient.xy), gradient.z, bitcast<f32>(gradient.w),
         rates.x, rates.y, rates.z, rates.w,
         select(0u, 0xffffffffu, any(rates.yz != vec2f(0.0))),
-        bool(mode.x), bool(mode.y), bool(mode.z), mode.w,
+        bool(mode.x & APPLIES), bool(mode.x & AVERAGE_STARTED), bool(mode.x & ZERO_GRAD), mode.y, mode.z, mode.w,
         hyper,
     );
 }
@@ -88,13 +90,13 @@ fn update_block(piece: Piece, block: u32, o: Orders) {
         var states = load_state(piece, block);
         // naga cannot pass a pointer to an element of an array.
         var state: State;
-        let dice = Dice(o.noise_key, piece.first_octet + block * BLOCK / 8u);
+        let dice = Dice(o.noise_key, o.step, o.paired, piece.first_octet + block * BLOCK / 8u);
 #for q in range(quads)
         state = states[{{ q }}];
         weights[{{ q }}] = advance(weights[{{ q }}], grad[{{ q }}], &state, o);
         states[{{ q }}] = state;
 #if dtypes.weights == "bf16"
-        weights[{{ q }}] = dither_bf16(weights[{{ q }}], roll(dice, 0u, {{ q }}u));
+        weights[{{ q }}] = dither_bf16(weights[{{ q }}], weight_noise(dice, {{ q }}u));
 #endif
 #if dtypes.average
         mean[{{ q }}] = follow(mean[{{ q }}], weights[{{ q }}], o.average_gain);

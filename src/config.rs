@@ -108,6 +108,12 @@ impl<R: Rule> Config<R> {
         tensors.into_iter().fold(self, |config, (name, len)| config.tensor(name, len))
     }
 
+    /// Keeps only some of the tensors so far, such as one rank's share.
+    pub fn retain(mut self, mut keep: impl FnMut(&str) -> bool) -> Self {
+        self.tensors.retain(|tensor| keep(&tensor.name));
+        self
+    }
+
     /// Clips the gradients, in place of any earlier choice.
     pub fn clip(mut self, clip: Clip) -> Self {
         self.options.clip = Some(clip);

@@ -13,6 +13,7 @@ mod plan;
 mod reference;
 mod rules;
 mod settings;
+mod split;
 mod state;
 pub mod trace;
 mod tuning;
@@ -32,6 +33,7 @@ pub use reference::Reference;
 pub use rules::{
     AdaDelta, AdaGrad, Adam, AnyRule, Constant, Moment, MomentKind, RmsProp, Rule, Sgd, Yogi,
 };
+pub use split::balanced_split;
 pub use state::{Report, TensorState};
 pub use tuning::Tuning;
 pub use view::{Dtype, Param, View};

@@ -1,9 +1,14 @@
 //! The optimizer.
 
+use std::mem::offset_of;
+
+use wgpu::CommandEncoder;
+
+use crate::bindings::Job;
 use crate::config::{Execution, Names};
 use crate::domain::Domain;
 use crate::kernels::{Blueprint, Kernels};
-use crate::settings::{Purpose, Settings};
+use crate::settings::Settings;
 use crate::state::{BLOCK, Codec, Progress, State, Status, Tally};
 use crate::{
     Bindings, Config, Dtype, Error, Gpu, Group, Param, Report, Result, Rule, Tuning, View,
@@ -59,7 +64,7 @@ impl<R: Rule> Optimizer<R> {
         let kernels = Kernels::new(&gpu, blueprint)?;
         let tally = Tally::new(&gpu, &config, status, progress)?;
         let state = State::new(&gpu, &config, codec, kernels.blueprint.shard_bytes())?;
-        let settings = Settings::new(&gpu, &kernels, &config, Purpose::Step)?;
+        let settings = Settings::new(&gpu, &kernels, &config)?;
         Ok(Self { gpu, config, names, kernels, state, tally, settings })
     }
 
@@ -73,48 +78,72 @@ impl<R: Rule> Optimizer<R> {
 
     /// Records one step, with the hyper-parameters as they are now.
     /// Any number of steps can share an encoder.
-    pub fn record(
-        &mut self,
-        encoder: &mut wgpu::CommandEncoder,
-        bindings: &Bindings,
-    ) -> Result<()> {
-        self.get_ready(bindings)?;
-        bindings.record(encoder, &self.settings.bind_group, Purpose::Step);
-        Ok(())
+    pub fn record(&mut self, encoder: &mut CommandEncoder, bindings: &Bindings) -> Result<()> {
+        self.record_job(Job::Step, encoder, bindings)
     }
 
     /// Records one step and submits it.
     pub fn step(&mut self, bindings: &Bindings) -> Result<wgpu::SubmissionIndex> {
         self.get_ready(bindings)?;
         self.gpu.submit("submitting a step", |encoder| {
-            bindings.record(encoder, &self.settings.bind_group, Purpose::Step);
+            bindings.record(encoder, &self.settings.bind_group, Job::Step);
         })
     }
 
     /// Records no step, but writes each bound [copy](Param::copy) from the weights, and
-    /// starts each [average](Param::average) that has not started. Use it before the first forward pass.
+    /// starts each [average](Param::average) that has not started. Use it before the
+    /// first forward pass.
     pub fn record_refresh(
-        &self,
-        encoder: &mut wgpu::CommandEncoder,
+        &mut self,
+        encoder: &mut CommandEncoder,
         bindings: &Bindings,
     ) -> Result<()> {
-        self.check_owner(bindings)?;
-        let settings = Settings::new(&self.gpu, &self.kernels, &self.config, Purpose::Refresh)?;
-        bindings.record(encoder, &settings.bind_group, Purpose::Refresh);
+        self.record_job(Job::Refresh, encoder, bindings)
+    }
+
+    /// Records the first half of a step, which measures the gradients into
+    /// [`squares`](Self::squares). The halves are for optimizers that each hold a
+    /// [share](crate::balanced_split) of one model, and must skip and clip as one.
+    pub fn record_measure(
+        &mut self,
+        encoder: &mut CommandEncoder,
+        bindings: &Bindings,
+    ) -> Result<()> {
+        self.record_job(Job::Measure, encoder, bindings)
+    }
+
+    /// Four f32 that stand for the gradients' norm and whether they are finite. Between
+    /// the halves of a step, replace them with their element-wise sum over all shares.
+    pub fn squares(&self) -> View {
+        View::new(&self.tally.status, Dtype::F32, offset_of!(Status, sums) as u64, 4)
+    }
+
+    /// Records the second half of a step, with the same bindings as the first.
+    pub fn record_apply(
+        &mut self,
+        encoder: &mut CommandEncoder,
+        bindings: &Bindings,
+    ) -> Result<()> {
+        self.record_job(Job::Apply, encoder, bindings)
+    }
+
+    fn record_job(
+        &mut self,
+        job: Job,
+        encoder: &mut CommandEncoder,
+        bindings: &Bindings,
+    ) -> Result<()> {
+        self.get_ready(bindings)?;
+        bindings.record(encoder, &self.settings.bind_group, job);
         Ok(())
     }
 
     fn get_ready(&mut self, bindings: &Bindings) -> Result<()> {
-        self.check_owner(bindings)?;
-        if !self.settings.matches(&self.config) {
-            self.settings = Settings::new(&self.gpu, &self.kernels, &self.config, Purpose::Step)?;
-        }
-        Ok(())
-    }
-
-    fn check_owner(&self, bindings: &Bindings) -> Result<()> {
         if bindings.owner != self.tally.status {
             return Err(Error::Invalid("these bindings were made by another optimizer".into()));
+        }
+        if !self.settings.matches(&self.config) {
+            self.settings = Settings::new(&self.gpu, &self.kernels, &self.config)?;
         }
         Ok(())
     }
@@ -143,6 +172,11 @@ impl<R: Rule> Optimizer<R> {
     /// Each group's hyper-parameters. They are checked when the next step is recorded.
     pub fn groups_mut(&mut self) -> &mut [Group<R>] {
         &mut self.config.groups
+    }
+
+    /// The index of a tensor's group.
+    pub fn group_of(&self, name: &str) -> Result<usize> {
+        Ok(self.config.tensors[self.names.index(name)?].group)
     }
 
     /// The description, with the hyper-parameters as they are now.

@@ -15,17 +15,10 @@ pub(crate) struct Settings<R> {
     pub bind_group: wgpu::BindGroup,
 }
 
-/// What the kernels are run for.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Purpose {
-    Step,
-    Refresh,
-}
-
 impl<R: Rule> Settings<R> {
-    pub fn new(gpu: &Gpu, kernels: &Kernels, config: &Config<R>, purpose: Purpose) -> Result<Self> {
+    pub fn new(gpu: &Gpu, kernels: &Kernels, config: &Config<R>) -> Result<Self> {
         config.validate_settings(&kernels.blueprint.form)?;
-        let mut words = head(&config.options, purpose).to_vec();
+        let mut words = head(&config.options).to_vec();
         words.extend(config.groups.iter().flat_map(group));
         let buffer = gpu.buffer_with(
             "hyper-parameters",
@@ -47,13 +40,13 @@ fn bits(value: f64) -> u32 {
     (value as f32).to_bits()
 }
 
-fn head(options: &Options, purpose: Purpose) -> [u32; 8] {
+fn head(options: &Options) -> [u32; 8] {
     let dynamic = options.loss_scale.dynamic().unwrap_or_default();
     [
         bits(options.clip.map_or(0.0, Clip::threshold)),
         bits(options.grad_divisor),
         bits(1.0 - options.average_decay.unwrap_or(0.0)),
-        u32::from(purpose == Purpose::Refresh),
+        0,
         bits(dynamic.growth_factor),
         bits(dynamic.backoff_factor),
         bits(dynamic.min_scale),

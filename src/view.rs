@@ -124,7 +124,7 @@ impl View {
 }
 
 /// One tensor's views for a step. `(name, weights, grad)` converts to it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Param {
     pub(crate) name: String,
 

@@ -48,7 +48,7 @@ fn store_state(piece: Piece, block: u32, states: States, dice: Dice) {
         ),
         Block(
 #for q in range(4)
-            roll(dice, {{ i + 1 }}u, {{ q }}u),
+            moment_noise(dice, {{ i }}u, {{ q }}u),
 #endfor
         ),
 #if moment.code == "ratio"

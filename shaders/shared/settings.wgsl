@@ -15,8 +15,7 @@ struct Group {
 struct Settings {
     clip: f32,
     grad_divisor: f32,
-    average_gain: f32,
-    refresh_only: u32,
+    @size(8) average_gain: f32,
     growth_factor: f32,
     backoff_factor: f32,
     min_scale: f32,

@@ -10,7 +10,7 @@ use wgpu::{BufferBinding, BufferUsages};
 
 use crate::error::require_limit;
 use crate::kernels::{Kernel, Pass, bind_group};
-use crate::settings::Purpose;
+
 use crate::{Clip, Optimizer, Param, Result, Rule};
 use schedule::{Sweep, schedule};
 use table::{Row, Table};
@@ -24,12 +24,31 @@ pub struct Bindings {
     /// The status buffer of the optimizer that made it.
     pub(crate) owner: wgpu::Buffer,
     commands: Vec<Command>,
-    /// How many of the commands measure and decide.
-    checking: usize,
+}
+
+/// What can be recorded with a [`Bindings`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Job {
+    Step,
+    /// The first half of a step.
+    Measure,
+    /// The second half.
+    Apply,
+    Refresh,
+}
+
+/// `Launch::omits` in `shaders/shared/table.wgsl`.
+#[derive(Clone, Copy)]
+enum Omits {
+    Nothing,
+    Total,
+    Verdict,
+    Step,
 }
 
 #[derive(Debug)]
 struct Command {
+    jobs: &'static [Job],
     pipeline: wgpu::ComputePipeline,
     bind_group: wgpu::BindGroup,
     grid: [u32; 2],
@@ -37,6 +56,7 @@ struct Command {
 
 /// A command before the table that it binds exists.
 struct Draft<'a> {
+    jobs: &'static [Job],
     kernel: Kernel,
     launch: Row,
     workgroups: u64,
@@ -46,10 +66,15 @@ struct Draft<'a> {
 impl Bindings {
     /// How many dispatches a step takes.
     pub fn dispatches(&self) -> usize {
-        self.commands.len()
+        self.commands(Job::Step).count()
+    }
+
+    fn commands(&self, job: Job) -> impl Iterator<Item = &Command> {
+        self.commands.iter().filter(move |command| command.jobs.contains(&job))
     }
 
     pub(crate) fn new<R: Rule>(optimizer: &Optimizer<R>, params: &[Param]) -> Result<Self> {
+        use Job::{Apply, Measure, Refresh, Step};
         let (entries, buffers) = check::check(optimizer, params)?;
         let (blueprint, state, tally) =
             (&optimizer.kernels.blueprint, &optimizer.state, &optimizer.tally);
@@ -63,13 +88,14 @@ impl Bindings {
 
         let mut table =
             Table::new(&entries, &optimizer.config.tensors, blueprint.entry_rows(), &measures);
-        let launch = table.control;
-        let control = |kernel, workgroups| {
+        let (first, count) = (table.first_entry, entries.len() as u32);
+        let control = |jobs, kernel, omits: Omits, workgroups| {
+            let launch = [first, count, 0, omits as u32];
             let buffers =
                 [&tally.status, &tally.counters].map(wgpu::Buffer::as_entire_buffer_binding);
-            Draft { kernel, launch, workgroups, buffers: buffers.to_vec() }
+            Draft { jobs, kernel, launch, workgroups, buffers: buffers.to_vec() }
         };
-        let mut sweep = |sweep: Sweep| {
+        let mut sweep = |jobs, sweep: Sweep| {
             let launch = table.add(&sweep, state);
             let shard = state.shards[sweep.dispatch.shard]
                 .buffers
@@ -83,6 +109,7 @@ impl Bindings {
             let buffers =
                 shard.take(blueprint.state_bindings(sweep.shape.pass)).chain(windows).collect();
             Draft {
+                jobs,
                 kernel: Kernel::Pass(sweep.shape),
                 launch,
                 workgroups: sweep.dispatch.tiles,
@@ -90,39 +117,40 @@ impl Bindings {
             }
         };
 
-        let count = entries.len() as u64;
-        let mut drafts: Vec<_> = measures.into_iter().map(&mut sweep).collect();
+        let tensors = entries.len() as u64;
+        let mut drafts: Vec<_> =
+            measures.into_iter().map(|each| sweep(&[Step, Measure], each)).collect();
         if matches!(options.clip, Some(Clip::TensorNorm(_))) {
-            drafts.push(control(Kernel::TotalTensors, count));
+            drafts.push(control(&[Step, Measure], Kernel::TotalTensors, Omits::Nothing, tensors));
         }
         if options.check {
-            drafts.push(control(Kernel::Decide, 1));
+            drafts.extend([
+                control(&[Step], Kernel::Decide, Omits::Nothing, 1),
+                control(&[Measure], Kernel::Decide, Omits::Verdict, 1),
+                control(&[Apply], Kernel::Decide, Omits::Total, 1),
+            ]);
         }
-        let checking = drafts.len();
-        drafts.push(control(
-            Kernel::Prepare,
-            count.div_ceil(blueprint.threads(&Kernel::Prepare).into()),
-        ));
-        drafts.extend(updates.into_iter().map(sweep));
-        Ok(Self {
-            owner: tally.status.clone(),
-            commands: realise(optimizer, &table.rows, drafts)?,
-            checking,
-        })
+        let workgroups = tensors.div_ceil(blueprint.threads(&Kernel::Prepare).into());
+        drafts.extend([
+            control(&[Step, Apply], Kernel::Prepare, Omits::Nothing, workgroups),
+            control(&[Refresh], Kernel::Prepare, Omits::Step, workgroups),
+        ]);
+        drafts.extend(updates.into_iter().map(|each| sweep(&[Step, Apply, Refresh], each)));
+        Ok(Self { owner: tally.status.clone(), commands: realise(optimizer, &table.rows, drafts)? })
     }
 
     pub(crate) fn record(
         &self,
         encoder: &mut wgpu::CommandEncoder,
         settings: &wgpu::BindGroup,
-        purpose: Purpose,
+        job: Job,
     ) {
         let descriptor =
             wgpu::ComputePassDescriptor { label: Some("optimizer step"), timestamp_writes: None };
         let mut pass = encoder.begin_compute_pass(&descriptor);
         pass.set_bind_group(1, settings, &[]);
-        let first = if purpose == Purpose::Refresh { self.checking } else { 0 };
-        for Command { pipeline, bind_group, grid: [x, y] } in &self.commands[first..] {
+
+        for Command { pipeline, bind_group, grid: [x, y], .. } in self.commands(job) {
             pass.set_pipeline(pipeline);
             pass.set_bind_group(0, bind_group, &[]);
             pass.dispatch_workgroups(*x, *y, 1);
@@ -161,6 +189,7 @@ fn realise<R>(
         let buffers = [launch, table.as_entire_buffer_binding()].into_iter().chain(draft.buffers);
         let bind_group = bind_group(&gpu.device, &compiled.layout, buffers);
         Ok(Command {
+            jobs: draft.jobs,
             pipeline: compiled.pipeline,
             bind_group,
             grid: kernels.blueprint.grid(draft.workgroups)?,

@@ -16,8 +16,8 @@ pub(super) type Row = [u32; 4];
 
 pub(super) struct Table<'a> {
     pub rows: Vec<Row>,
-    /// The `Launch` of the small kernels.
-    pub control: Row,
+    /// Its row, which is also the count of the sums.
+    pub first_entry: u32,
     entries: &'a [Entry],
     tensors: &'a [TensorSpec],
     entry_rows: usize,
@@ -51,8 +51,8 @@ impl<'a> Table<'a> {
             next_partial.push(first);
             first += count;
         }
-        let control = [partials, entries.len() as u32, 0, partials];
-        Self { rows, control, entries, tensors, entry_rows, next_partial }
+
+        Self { rows, first_entry: partials, entries, tensors, entry_rows, next_partial }
     }
 
     /// Adds a dispatch's pieces and tiles, and returns its `Launch`.
@@ -74,7 +74,7 @@ impl<'a> Table<'a> {
         let places =
             piece.spans.map(|span| span.map_or((0, 0), |span| sweep.dispatch.locate(span)));
         let slots = u32::from_le_bytes(places.map(|(slot, _)| slot as u8));
-        let entry_row = self.control[0] + (piece.entry * self.entry_rows) as u32;
+        let entry_row = self.first_entry + (piece.entry * self.entry_rows) as u32;
         let group = self.tensors[self.entries[piece.entry].tensor].group as u32;
         let partial = &mut self.next_partial[piece.entry];
         self.rows.extend([

@@ -1,5 +1,6 @@
 //! Reading buffers back.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::staging::{Copies, Staging};
@@ -64,18 +65,19 @@ impl Gpu {
     ) -> Result<()> {
         let total = regions.iter().map(|region| region.len().next_multiple_of(4)).sum();
         let staging = Staging::new(self, wgpu::MapMode::Read, total)?;
-        let mut left = regions.iter().cloned().enumerate().filter(|(_, r)| r.len() > 0).peekable();
-        while left.peek().is_some() {
+        let mut left: VecDeque<_> =
+            regions.iter().cloned().enumerate().filter(|(_, r)| r.len() > 0).collect();
+        while !left.is_empty() {
             let mut parts = Vec::new();
             let mut copies = Copies::default();
-            while let Some((index, region)) = left.peek_mut()
+            while let Some((index, region)) = left.front_mut()
                 && copies.staged < staging.buffer.size()
             {
                 let len = region.len().min(staging.buffer.size() - copies.staged);
                 parts.push((*index, copies.staged as usize..(copies.staged + len) as usize));
                 copies.push(region.buffer, region.bytes.start, len.next_multiple_of(4));
                 region.bytes.start += len;
-                left.next_if(|(_, region)| region.len() == 0);
+                left.pop_front_if(|(_, region)| region.len() == 0);
             }
             staging.exchange(&copies).await?;
             let mapped = staging.buffer.get_mapped_range(..).map_err(|_| Error::DeviceLost)?;

@@ -131,6 +131,15 @@ impl Gpu {
         })
     }
 
+    /// wgpu tells only the device's owner of a loss, and otherwise hands out objects that are invalid.
+    fn is_lost(&self) -> bool {
+        let _ignored = self.device.push_error_scope(wgpu::ErrorFilter::OutOfMemory);
+        let usage = BufferUsages::MAP_WRITE;
+        let probe =
+            wgpu::BufferDescriptor { label: None, size: 4, usage, mapped_at_creation: true };
+        self.device.create_buffer(&probe).get_mapped_range_mut(..).is_err()
+    }
+
     /// Runs wgpu calls, and returns the error that would otherwise be a panic.
     pub(crate) fn guarded<T>(&self, doing: &'static str, calls: impl FnOnce() -> T) -> Result<T> {
         use wgpu::ErrorFilter::{Internal, OutOfMemory, Validation};
@@ -142,6 +151,7 @@ impl Gpu {
         match errors.first() {
             None => Ok(value),
             Some(wgpu::Error::OutOfMemory { .. }) => Err(Error::OutOfMemory(doing)),
+            Some(_) if self.is_lost() => Err(Error::DeviceLost),
             Some(error) => {
                 Err(Error::Device { doing, message: error.to_string().trim().to_owned() })
             }

@@ -36,7 +36,7 @@ impl Gpu {
             }
         }
         let last_words = self.read_bytes(&last_words).await?;
-        let mut other_halves = last_words.chunks(4).map(|word| &word[2..]);
+        let mut last_words = last_words.chunks(4);
 
         let total = writes.iter().map(|(view, _)| Region::of(view).len().next_multiple_of(4)).sum();
         let mut uploader = Uploader::new(self, total)?;
@@ -45,7 +45,9 @@ impl Gpu {
             for chunk in values.as_ref().chunks(CHUNK) {
                 let mut bytes = view.dtype.encode(chunk);
                 if bytes.len() % 4 == 2 {
-                    bytes.to_mut().extend(other_halves.next().into_iter().flatten());
+                    bytes
+                        .to_mut()
+                        .extend(&last_words.next().expect("one was read for each such view")[2..]);
                 }
                 uploader.write(&view.buffer, offset, &bytes).await?;
                 offset += bytes.len() as u64;

@@ -1,0 +1,186 @@
+"""Times PyTorch and Optax beside `wgpu-optim bench`, on the same workloads and the same card.
+
+With no CUDA the peers run on the CPU, and the ratios say nothing about GPUs.
+"""
+
+import argparse
+import importlib.util
+import json
+import os
+import statistics
+import subprocess
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+CUDA = torch.cuda.is_available()
+DEVICE = "cuda" if CUDA else "cpu"
+Step = Callable[[], object]
+COMPACT = "--weights bf16 --grads bf16 --state q8"
+
+
+def torch_step(
+    make: Callable[..., torch.optim.Optimizer],
+    lens: list[int],
+    dtype: torch.dtype = torch.float32,
+    *,
+    guarded: bool = False,
+    compiled: bool = False,
+) -> Step:
+    """With `guarded`, the step of mixed-precision training: unscale, check, clip, update."""
+    params = [torch.randn(n, dtype=dtype, device=DEVICE, requires_grad=True) for n in lens]
+    for param in params:
+        param.grad = torch.randn_like(param)
+    optimizer = make(params)
+    if not guarded:
+        return torch.compile(optimizer.step) if compiled else optimizer.step
+    # The gradients are reused, and any other scale would shrink them to zeros.
+    scaler = torch.amp.GradScaler(DEVICE, init_scale=1.0, growth_interval=1 << 30)
+    scaler.scale(torch.zeros((), device=DEVICE))
+
+    def step() -> None:
+        scaler.unscale_(optimizer)
+        torch.nn.utils.clip_grad_norm_(params, 1.0, foreach=True)
+        scaler.step(optimizer)
+        scaler.update()
+
+    return step
+
+
+def optax_step(rule: str, lens: list[int]) -> Step:
+    os.environ["XLA_PYTHON_CLIENT_ALLOCATOR"] = "platform"  # or JAX keeps most of the card
+    import jax
+    import optax
+
+    if CUDA and jax.default_backend() == "cpu":
+        raise SystemExit("JAX does not see the card: install its CUDA build, or uninstall optax")
+    optimizer = getattr(optax, rule)(1e-3)
+    keys = [jax.random.key(0), jax.random.key(1)]
+    params, grads = ([jax.random.normal(key, (n,)) for n in lens] for key in keys)
+    carried = (params, optimizer.init(params))
+
+    def update(carried: tuple[Any, Any], grads: Any) -> tuple[Any, Any]:
+        updates, state = optimizer.update(grads, carried[1], carried[0])
+        return optax.apply_updates(carried[0], updates), state
+
+    in_place = jax.jit(update, donate_argnums=0)
+
+    def step() -> None:
+        nonlocal carried
+        carried = jax.block_until_ready(in_place(carried, grads))
+
+    return step
+
+
+@dataclass(frozen=True)
+class Match:
+    peer: str
+    make: Callable[[list[int]], Step]
+    ours: str
+    """The options of `wgpu-optim bench` for the same step."""
+
+
+def matches(*, compiled: bool) -> list[Match]:
+    fused = partial(torch_step, partial(torch.optim.Adam, fused=True))
+    foreach = partial(torch_step, partial(torch.optim.Adam, foreach=True))
+    adadelta = partial(torch_step, partial(torch.optim.Adadelta, foreach=True))
+    bare, guarded = "--rule adam --unchecked", "--rule adam --clip --loss-scale"
+    found = [
+        Match("fused Adam", fused, bare),
+        Match("fused Adam", fused, "--rule adam"),
+        Match("fused Adam", fused, f"{bare} {COMPACT}"),
+        Match("foreach Adam", foreach, bare),
+        Match("foreach AdaDelta", adadelta, "--rule adadelta --unchecked"),
+        Match("foreach AdaDelta", adadelta, "--rule adadelta"),
+        Match("fused bf16 Adam", partial(fused, dtype=torch.bfloat16), f"{bare} {COMPACT}"),
+        Match("scaler, clip, fused Adam", partial(fused, guarded=True), guarded),
+        Match("scaler, clip, fused Adam", partial(fused, guarded=True), f"{guarded} {COMPACT}"),
+    ]
+    if compiled:
+        found += [
+            Match("compiled Adam", partial(foreach, compiled=True), bare),
+            Match("compiled AdaDelta", partial(adadelta, compiled=True), "--rule adadelta --unchecked"),
+        ]
+    if compiled and importlib.util.find_spec("optax"):
+        found += [
+            Match(f"jitted Optax {rule}", partial(optax_step, rule), f"--rule {rule} --unchecked")
+            for rule in ["adam", "yogi"]
+        ]
+    return found
+
+
+def median_ms(step: Step) -> float:
+    """From the call to completion, as `wall_ms` is for our steps."""
+    times: list[float] = []
+    while len(times) < 12 or (len(times) < 200 and sum(times[3:]) < 1.0):
+        start = time.perf_counter()
+        step()
+        if CUDA:
+            torch.cuda.synchronize()
+        times.append(time.perf_counter() - start)
+    return 1e3 * statistics.median(times[3:])
+
+
+def bench(binary: Path, options: str, lens: list[int]) -> dict[str, Any]:
+    command = [str(binary), "bench", "--json", *options.split()]
+    command += ["--size", str(sum(lens)), "--tensors", str(len(lens))]
+    if CUDA:
+        command += ["--adapter", torch.cuda.get_device_name()]
+    printed = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
+    row: dict[str, Any] = json.loads(printed)[0]
+    return row
+
+
+def compare(binary: Path, match: Match, lens: list[int]) -> dict[str, Any]:
+    peer_ms = median_ms(match.make(lens))
+    torch.cuda.empty_cache()
+    ours = bench(binary, match.ours, lens)
+    return {
+        "shape": f"{len(lens)} x {lens[0]}",
+        "peer": match.peer,
+        "ours": match.ours,
+        "adapter": ours["adapter"] + (" (software)" if ours["software"] else ""),
+        "peer_ms": peer_ms,
+        "our_ms": ours["wall_ms"],
+        "speedup": peer_ms / ours["wall_ms"],
+        "of_ceiling": ours["ceiling_ms"] / ours["median_ms"],
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    built = Path(__file__).parent.parent / "target/release/wgpu-optim"
+    parser.add_argument("--binary", type=Path, default=built)
+    parser.add_argument("--size", type=int, default=1 << (28 if CUDA else 24), help="of the flat tensor")
+    parser.add_argument("--only", choices=["flat", "small"], help="one tensor, or 1,000 of 4,096")
+    parser.add_argument("--compiled", action="store_true", help="add torch.compile and Optax, on the flat tensor")
+    parser.add_argument("--json", action="store_true")
+    args = parser.parse_args()
+    if not args.binary.exists():
+        parser.error(f"{args.binary} is missing: run `cargo build --release`")
+
+    shapes = {"flat": [args.size], "small": [4096] * 1000}
+    rows = [
+        compare(args.binary, match, lens)
+        for shape, lens in shapes.items()
+        if args.only in (None, shape)
+        for match in matches(compiled=args.compiled and shape == "flat")
+    ]
+    where = torch.cuda.get_device_name() if CUDA else "the CPU, since there is no CUDA"
+    heading = f"PyTorch {torch.__version__} on {where}; wgpu-optim on {rows[0]['adapter']}"
+    if args.json:
+        print(json.dumps({"setup": heading, "rows": rows}, indent=2))
+        return
+    print(f"{heading}\nmedians from call to completion\n")
+    print(f"{'shape':14} {'peer':25} {'peer ms':>9} {'our ms':>9} {'speedup':>8} {'of ceiling':>10}  our step")
+    for row in rows:
+        print("{shape:14} {peer:25} {peer_ms:9.3f} {our_ms:9.3f} {speedup:8.2f} {of_ceiling:10.0%}  {ours}".format(**row))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,40 @@
+# Sourced by the other scripts: goes to the repository's root, and installs what they need.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+# Mesa prints errors without it.
+export XDG_RUNTIME_DIR="${XDG_RUNTIME_DIR:-${TMPDIR:-/tmp}}"
+
+# Installs those of the named Debian packages that are missing.
+need_packages() {
+    if ! command -v apt-get >/dev/null; then
+        echo "Install this system's equivalents of these Debian packages: $*" >&2
+        exit 2
+    fi
+    if [ "$(dpkg-query -W -f '${db:Status-Status}\n' "$@" 2>&1 | sort -u)" = installed ]; then
+        return
+    fi
+    echo "Installing $*" >&2
+    local root=()
+    [ "$(id -u)" = 0 ] || root=(sudo)
+    "${root[@]}" apt-get update -qq >&2
+    "${root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >&2
+}
+
+need_vulkan() {
+    [ "$(uname)" = Linux ] || return 0
+    local drivers
+    drivers="${VK_DRIVER_FILES:-}${VK_ICD_FILENAMES:-}$(ls {/usr/share,/usr/local/share,/etc}/vulkan/icd.d/*.json 2>/dev/null || true)"
+    if [ -z "$drivers" ]; then
+        echo "There is no Vulkan driver, so this uses lavapipe, Mesa's software adapter." >&2
+        need_packages libvulkan1 mesa-vulkan-drivers
+    elif [[ "$(/sbin/ldconfig -p 2>/dev/null || echo libvulkan.so.1)" != *libvulkan.so.1* ]]; then
+        need_packages libvulkan1
+    fi
+}
+
+# Puts PyTorch and the Python checkers on PATH, in an environment under target/.
+need_python() {
+    [ -x target/venv/bin/pip ] || python3 -m venv target/venv
+    target/venv/bin/pip install --quiet --disable-pip-version-check -r python/requirements.txt
+    PATH="$PWD/target/venv/bin:$PATH"
+}

@@ -1,0 +1,278 @@
+//! Saving and loading.
+
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+use wgpu_optim::verify::random_gradient;
+use wgpu_optim::*;
+
+use crate::harness::*;
+
+fn saved<R: Rule + serde::Serialize>(optimizer: &Optimizer<R>) -> (TempDir, PathBuf) {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("state.safetensors");
+    optimizer.save(&path).block_on().unwrap();
+    (folder, path)
+}
+
+fn load(path: &Path, tensors: &[(&str, u64)]) -> Result<Optimizer<AnyRule>> {
+    Checkpoint::open(path)?.load(tensors.iter().copied(), &gpu().device, &gpu().queue).block_on()
+}
+
+fn restore(
+    checkpoint: Checkpoint,
+    amend: impl FnOnce(Config<AnyRule>) -> Config<AnyRule>,
+) -> Optimizer<AnyRule> {
+    let config = amend(checkpoint.config().unwrap());
+    checkpoint.restore(config, &gpu().device, &gpu().queue).block_on().unwrap()
+}
+
+const TENSORS: [(&str, u64); 3] = [("a", 1001), ("b.bias", 5), ("empty", 0)];
+
+/// Every format of state and weights, for rules with two, one, no and three moments.
+fn formats() -> Vec<(Config<AnyRule>, Dtype)> {
+    let scale =
+        LossScale::Dynamic(DynamicScale { initial: 4.0, growth_interval: 2, ..Default::default() });
+    let config = |rule: AnyRule| {
+        let config = Config::new(rule)
+            .seed(9)
+            .loss_scale(scale)
+            .clip_norm(0.3)
+            .average_decay(0.5)
+            .lr(0.1 / 3.0);
+        config
+            .tensors(TENSORS[..1].iter().copied())
+            .group(rule)
+            .maximize()
+            .tensors(TENSORS[1..].iter().copied())
+    };
+    let [adadelta, adam, yogi] = main_rules();
+    let amsgrad = Adam { amsgrad: true, ..Adam::default() }.into();
+    vec![
+        (config(adam), Dtype::F32),
+        (config(amsgrad), Dtype::Bf16),
+        (config(yogi).state(StateFormat::Q8), Dtype::Bf16),
+        (config(adadelta).state(StateFormat::Q8), Dtype::F32),
+        (config(momentum()).state(StateFormat::Q8), Dtype::F32),
+        (config(Sgd::default().into()), Dtype::Bf16),
+    ]
+}
+
+/// Takes some steps from `start`, which is the weights and average of "a", and returns those.
+fn advance(
+    optimizer: Optimizer<AnyRule>,
+    weights: Dtype,
+    start: &[f32],
+    steps: std::ops::Range<u64>,
+) -> (Optimizer<AnyRule>, Vec<f32>) {
+    let mut run = Run::over(optimizer, weights, Dtype::F16);
+    let average = upload(Dtype::F32, &start[1001..]);
+    write(run.param("a").weights(), &start[..1001]);
+    run.params[0] = run.param("a").clone().average(average.clone());
+    for step in steps {
+        run.step(&[("a", &random_gradient(1001, step)), ("b.bias", &random_gradient(5, step))]);
+    }
+    let end = [run.weights("a"), read(&average)].concat();
+    (run.optimizer, end)
+}
+
+#[test]
+fn a_run_resumed_in_a_new_process_has_the_bits_of_an_unbroken_one() {
+    if let Some(folder) = child_argument() {
+        for (index, (_, weights)) in formats().into_iter().enumerate() {
+            let file = |name: &str| Path::new(&folder).join(format!("{index}.{name}"));
+            let start = bytemuck::pod_collect_to_vec(&std::fs::read(file("weights")).unwrap());
+            let (optimizer, end) =
+                advance(load(&file("state"), &TENSORS).unwrap(), weights, &start, 3..6);
+            optimizer.save(file("state")).block_on().unwrap();
+            std::fs::write(file("weights"), bytemuck::cast_slice(&end)).unwrap();
+        }
+        return;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let file = |index: usize, name: &str| folder.path().join(format!("{index}.{name}"));
+    let unbroken = formats().into_iter().enumerate().map(|(index, (config, weights))| {
+        let (optimizer, middle) = advance(build(config).unwrap(), weights, &[1.0; 2002], 0..3);
+        optimizer.save(file(index, "state")).block_on().unwrap();
+        std::fs::write(file(index, "weights"), bytemuck::cast_slice(&middle)).unwrap();
+        advance(optimizer, weights, &middle, 3..6)
+    });
+    let unbroken: Vec<_> = unbroken.collect();
+    assert_child_passes(child(
+        "checkpoints::a_run_resumed_in_a_new_process_has_the_bits_of_an_unbroken_one",
+        folder.path(),
+        "",
+    ));
+    for (index, (optimizer, end)) in unbroken.iter().enumerate() {
+        assert!(
+            std::fs::read(file(index, "weights")).unwrap() == bytemuck::cast_slice::<_, u8>(end),
+            "format {index}"
+        );
+        let resumed = load(&file(index, "state"), &TENSORS).unwrap();
+        assert_eq!(
+            resumed.read_state("b.bias").block_on().unwrap(),
+            optimizer.read_state("b.bias").block_on().unwrap()
+        );
+        assert_eq!([read(&resumed.loss_scale()), read(&optimizer.loss_scale())], [[32.0]; 2]);
+    }
+}
+
+fn two_tensors() -> Run<Adam> {
+    let mut run = Run::new(adam().tensors([("A", 2), ("B", 3)]));
+    run.step(&[("A", &[1.0; 2])]);
+    run.step(&[("A", &[1.0; 2]), ("B", &[-2.0; 3])]);
+    run
+}
+
+#[test]
+fn state_is_found_by_name() {
+    let run = two_tensors();
+    let (_folder, path) = saved(&run.optimizer);
+    let reordered = adam().tensors([("B", 3), ("A", 2)]);
+    let loaded = Checkpoint::open(&path)
+        .unwrap()
+        .restore(reordered, &gpu().device, &gpu().queue)
+        .block_on()
+        .unwrap();
+    for name in ["A", "B"] {
+        assert_eq!(loaded.read_state(name).block_on().unwrap(), run.state(name));
+    }
+    assert_refused(load(&path, &[("B", 3), ("A", 2), ("C", 1)]), &["`C`", "not in the checkpoint"]);
+    assert_refused(load(&path, &[("A", 2)]), &["`B`", "not in the model"]);
+    assert_refused(
+        load(&path, &[("A", 2), ("B", 4)]),
+        &["`B`", "4 elements", "3 in the checkpoint"],
+    );
+    assert_refused(Checkpoint::open(&path).unwrap().config::<Yogi>(), &["adam", "yogi"]);
+}
+
+#[test]
+fn the_file_uses_pytorchs_names() {
+    let (_folder, path) = saved(&two_tensors().optimizer);
+    let bytes = std::fs::read(path).unwrap();
+    let file = safetensors::SafeTensors::deserialize(&bytes).unwrap();
+    assert_eq!(file.tensor("A.step").unwrap().data(), 2i64.to_le_bytes());
+    for (key, value) in [("B.exp_avg", -0.2), ("B.exp_avg_sq", 0.004)] {
+        assert_close(
+            &bytemuck::pod_collect_to_vec::<_, f32>(file.tensor(key).unwrap().data()),
+            &[value; 3],
+        );
+    }
+}
+
+#[test]
+fn the_files_hyper_parameters_are_used() {
+    let config = Config::new(Adam { beta1: 0.5, beta2: 0.9, ..Adam::default() }).lr(0.1);
+    let before = assert_steps(config, &[&[1.0], &[1.0], &[1.0]], &[0.7]);
+    let (_folder, path) = saved(&before.optimizer);
+    let mut run = Run { optimizer: load(&path, &[("w", 1)]).unwrap(), params: before.params };
+    run.step(&[("w", &[1.0])]);
+    assert_close(&run.weights("w"), &[0.6]);
+}
+
+#[test]
+fn tensors_come_from_several_files_and_can_be_left_out() {
+    let stepped = |name: &str, lr| {
+        let mut run = Run::new(adam().lr(lr).tensor(name, 1));
+        run.step(&[(name, &[name.len() as f32])]);
+        saved(&run.optimizer)
+    };
+    let [a, bb, other] = [stepped("a", 0.1), stepped("bb", 0.1), stepped("c", 0.2)];
+    let both = || Checkpoint::open_all([&a.1, &bb.1]).unwrap();
+    let joined = restore(both(), |config| config);
+    assert_close(
+        &["a", "bb"].map(|name| joined.read_state(name).block_on().unwrap().moments[0][0]),
+        &[0.1, 0.2],
+    );
+    let share = restore(both().retain(|name| name == "bb"), |config| config);
+    assert_eq!(share.config().lens().collect::<Vec<_>>(), [("bb", 1)]);
+    assert_refused(Checkpoint::open_all([&a.1, &a.1]), &["`a`", "twice"]);
+    assert_refused(Checkpoint::open_all([&a.1, &other.1]), &["differ"]);
+}
+
+#[test]
+fn state_loads_under_other_limits_and_in_the_other_format() {
+    const LEN: u64 = 300_003;
+    let tiny = wgpu::Limits { max_storage_buffer_binding_size: 100_000, ..Default::default() };
+    let mut run = Run::new(adam().tensor("w", LEN));
+    run.step(&[("w", &random_gradient(LEN, 1).iter().map(|g| g + 0.3).collect::<Vec<_>>())]);
+    let convert = |path: &Path, format| {
+        restore(Checkpoint::open(path).unwrap(), |config| config.state(format).limits(tiny.clone()))
+    };
+    let state = |optimizer: &Optimizer<AnyRule>| optimizer.read_state("w").block_on().unwrap();
+
+    let (_folder, wide) = saved(&run.optimizer);
+    assert!(state(&convert(&wide, StateFormat::F32)) == run.state("w"));
+    let q8 = convert(&wide, StateFormat::Q8);
+    let pairs = state(&q8).moments.concat().into_iter().zip(run.state("w").moments.concat());
+    assert!(pairs.into_iter().all(|(got, exact)| (got / exact - 1.0).abs() < 0.02));
+
+    let (_folder, compact) = saved(&q8);
+    assert!(std::fs::metadata(&compact).unwrap().len() < LEN * 9 / 4 + 2000);
+    assert!(state(&convert(&compact, StateFormat::F32)) == state(&q8));
+}
+
+#[test]
+fn a_cut_or_mismatched_file_is_refused_with_the_cause() {
+    let (_folder, path) = saved(&two_tensors().optimizer);
+    let good = std::fs::read(&path).unwrap();
+    let header_end = 8 + u64::from_le_bytes(good[..8].try_into().unwrap()) as usize;
+    let edited = |from: &str, to: &str| {
+        let header = std::str::from_utf8(&good[8..header_end]).unwrap();
+        assert!(header.contains(from), "{header}");
+        let header = header.replace(from, to);
+        [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &good[header_end..]].concat()
+    };
+    let refused = |bytes: &[u8], words: &[&str]| {
+        std::fs::write(&path, bytes).unwrap();
+        let outcome = Checkpoint::open(&path).and_then(|checkpoint| {
+            let config = checkpoint.config::<AnyRule>()?;
+            checkpoint.restore(config, &gpu().device, &gpu().queue).block_on()
+        });
+        assert_refused(outcome, words);
+    };
+    for len in [0, 7, 8, header_end - 1, header_end, good.len() - 1] {
+        refused(&good[..len], &["state.safetensors", "cut short"]);
+    }
+    refused(&[&u64::MAX.to_le_bytes(), &good[8..]].concat(), &["not a safetensors file"]);
+    refused(&std::fs::read("tests/traces/adam.safetensors").unwrap(), &["not a checkpoint"]);
+    refused(&edited(r#"_version":"1""#, r#"_version":"2""#), &["version is 2"]);
+    refused(&edited("B.exp_avg_sq", "B.exp_avg_xx"), &["no `B.exp_avg_sq`"]);
+    refused(&edited(r#"len\":3"#, r#"len\":300000000000"#), &["`B.exp_avg`", "[300000000000]"]);
+    refused(&edited(r#"len\":3"#, r#"len\":18446744073709551615"#), &["`B`", "2^39"]);
+    refused(&edited(r#"group\":0"#, r#"group\":7"#), &["group"]);
+    refused(&edited("0.999", "1.999"), &["`beta2`"]);
+    refused(&edited("beta2", "beta3"), &["unknown key `beta3`"]);
+    for step in [-1i64, 1 << 32] {
+        refused(
+            &[&good[..header_end], &step.to_le_bytes(), &good[header_end + 8..]].concat(),
+            &["`A.step`"],
+        );
+    }
+}
+
+/// These files stand for users' data: they must load in every later release.
+#[test]
+fn checkpoints_of_format_1_load() {
+    for (file, tolerance) in
+        [("checkpoint-1-f32.safetensors", 1e-6), ("checkpoint-1-q8.safetensors", 0.05)]
+    {
+        let optimizer =
+            load(&Path::new("tests/fixtures").join(file), &[("weight", 20), ("bias", 3)]).unwrap();
+        let groups = optimizer.config().groups();
+        assert_eq!(groups[0].rule, Adam { beta1: 0.5, beta2: 0.75, ..Adam::default() }.into());
+        assert_eq!(
+            (groups[0].weight_decay, groups[1].lr, groups[1].frozen),
+            (WeightDecay::Decoupled(0.01), 0.25, true)
+        );
+        let report = optimizer.report().block_on().unwrap();
+        assert_eq!((report.loss_scale, report.skips), (2.0, 1));
+        // One step with the gradients 1 to 20.
+        let TensorState { step, moments } = optimizer.read_state("weight").block_on().unwrap();
+        assert_eq!(step, 1);
+        for (g, (m, v)) in (1..=20).map(|g| g as f32).zip(moments[0].iter().zip(&moments[1])) {
+            approx::assert_relative_eq!(*m, 0.5 * g, max_relative = tolerance);
+            approx::assert_relative_eq!(*v, 0.25 * g * g, max_relative = tolerance);
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! The suite of `wgpu-optim verify`, the recorded traces, and random cases.
+
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::RngSeed;
+use wgpu_optim::trace::Trace;
+use wgpu_optim::verify::{Case, Layout};
+use wgpu_optim::*;
+
+use crate::harness::*;
+
+#[test]
+fn the_suite_passes() {
+    for case in verify::built_in_cases() {
+        assert_eq!(case.run(gpu()).block_on().unwrap().fault(), None, "{}", case.name);
+    }
+}
+
+#[test]
+fn traces_from_pytorch_and_optax_pass_with_no_drift() {
+    let paths: Vec<_> =
+        std::fs::read_dir("tests/traces").unwrap().map(|entry| entry.unwrap().path()).collect();
+    assert_eq!(paths.len(), 12);
+    for path in paths {
+        let replay = Trace::open(&path).unwrap().replay(gpu(), |_| ()).block_on().unwrap();
+        assert!(replay.passed && replay.stepwise.is_none(), "{path:?}: {replay:?}");
+    }
+}
+
+prop_compose! {
+    fn configs()(
+        rule in select(every_rule()),
+        decay in select(vec![WeightDecay::L2(0.0), WeightDecay::L2(0.3), WeightDecay::Decoupled(0.3)]),
+        clip in select(vec![None, Some(Clip::Norm(0.1)), Some(Clip::TensorNorm(0.1)), Some(Clip::Value(0.01))]),
+        [maximize, zero, average, q8, scaled] in any::<[bool; 5]>(),
+        lens in prop::collection::vec(prop_oneof![0u64..40, 0u64..3000, 16_380u64..16_420], 1..5),
+        tuning in select(vec![Tuning::HARDWARE, Tuning::SOFTWARE, Tuning { threads: 1, block: 8, measure_rounds: 3, ..Tuning::HARDWARE }]),
+        max_storage_buffer_binding_size in select(vec![5000, 70_000, 128 << 20]),
+        max_compute_workgroups_per_dimension in select(vec![3, 65_535]),
+    ) -> Config<AnyRule> {
+        let limits = wgpu::Limits { max_storage_buffer_binding_size, max_compute_workgroups_per_dimension, ..Default::default() };
+        let tensors = lens.into_iter().enumerate().map(|(index, len)| (index.to_string(), len));
+        let config = Config::new(rule).weight_decay(decay).tuning(tuning).limits(limits).tensors(tensors);
+        let options: [(bool, &dyn Fn(Config<AnyRule>) -> Config<AnyRule>); 6] = [
+            (clip.is_some(), &|config| config.clip(clip.unwrap())),
+            (maximize, &Config::maximize),
+            (zero, &Config::zero_grads),
+            (average, &|config| config.average_decay(0.9)),
+            (q8 && rule.moments().len() < 3, &|config| config.state(StateFormat::Q8)),
+            (scaled, &|config| config.loss_scale(LossScale::Fixed(3.0))),
+        ];
+        options.iter().filter(|(on, _)| *on).fold(config, |config, (_, option)| option(config))
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 24,
+        max_shrink_iters: 0,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    })]
+
+    #[test]
+    fn random_rules_options_layouts_and_limits_agree_with_the_reference(
+        config in configs(),
+        layout in select(vec![Layout::Packed, Layout::Unaligned, Layout::Pool, Layout::Separate]),
+        (weights, copy) in select(vec![(Dtype::F32, None), (Dtype::Bf16, None), (Dtype::F32, Some(Dtype::F16)), (Dtype::F32, Some(Dtype::Bf16))]),
+        grads in select(vec![Dtype::F32, Dtype::F16, Dtype::Bf16]),
+    ) {
+        let case = Case { layout, weights, grads, copy, ..Case::new("random", config) };
+        prop_assert_eq!(case.run(gpu()).block_on().unwrap().fault(), None);
+    }
+}

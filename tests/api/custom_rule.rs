@@ -1,0 +1,120 @@
+//! A rule from outside the crate, right or wrong.
+
+use wgpu_optim::*;
+
+use crate::harness::*;
+
+#[path = "../../examples/lion/rule.rs"]
+mod lion;
+
+/// A built-in rule with its WGSL or its moments changed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Edited {
+    pub rule: AnyRule,
+    pub wgsl: String,
+    pub moments: Vec<Moment>,
+}
+
+impl Edited {
+    pub fn new(rule: impl Rule + Into<AnyRule> + Copy) -> Self {
+        Self { rule: rule.into(), wgsl: rule.wgsl().into(), moments: rule.moments() }
+    }
+
+    fn replacing(mut self, from: &str, to: &str) -> Self {
+        assert!(self.wgsl.contains(from));
+        self.wgsl = self.wgsl.replace(from, to);
+        self
+    }
+}
+
+impl Rule for Edited {
+    fn name(&self) -> &'static str {
+        "edited"
+    }
+
+    fn default_lr(&self) -> f64 {
+        self.rule.default_lr()
+    }
+
+    fn moments(&self) -> Vec<Moment> {
+        self.moments.clone()
+    }
+
+    fn constants(&self) -> Vec<Constant> {
+        self.rule.constants()
+    }
+
+    fn wgsl(&self) -> &str {
+        &self.wgsl
+    }
+
+    fn reference(&self, t: u32) -> impl Fn(f64, &mut [f64]) -> f64 + Sync {
+        self.rule.reference(t)
+    }
+}
+
+#[test]
+fn lion_gets_every_layout_format_and_option() {
+    for case in verify::cases(lion::Lion::default()) {
+        assert_eq!(case.run(gpu()).block_on().unwrap().fault(), None, "{}", case.name);
+    }
+}
+
+#[test]
+fn lion_is_saved_and_loaded_with_its_options() {
+    let rule = lion::Lion { beta1: 0.5, beta2: 0.75 };
+    let run = assert_steps(Config::new(rule).lr(0.1), &[&[3.0, -2.0]], &[0.9, 1.1]);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    run.optimizer.save(&file).block_on().unwrap();
+    let loaded = Checkpoint::open(&file).unwrap().load::<lion::Lion>(
+        [("w", 2)],
+        &gpu().device,
+        &gpu().queue,
+    );
+    let loaded = loaded.block_on().unwrap();
+    assert_eq!(loaded.config().groups()[0].rule, rule);
+    assert_eq!(loaded.read_state("w").block_on().unwrap().moments, [[0.75, -0.5]]);
+}
+
+#[test]
+fn a_wrong_formula_fails_verification() {
+    let (adam, yogi) = (|| Edited::new(Adam::default()), || Edited::new(Yogi::default()));
+    let wrong = [
+        adam().replacing(
+            "debiased_ratio(m, v, h.beta1, h.beta2, h.eps)",
+            "m * h.beta1.debias * h.beta2.root_debias / (sqrt(v) + h.eps) / h.beta2.debias",
+        ),
+        adam().replacing(
+            "average(state.exp_avg_sq, g * g, h.beta2)",
+            "h.beta2.keep * state.exp_avg_sq + (1.0 - h.beta2.keep) * g * g",
+        ),
+        adam().replacing("State(m, v)", "State(m, state.exp_avg_sq)"),
+        adam().replacing("return ", "return 1.0001 * "),
+        adam().replacing("return ", "return sqrt(-v - 1.0) * "),
+        yogi().replacing("sign(g2 - state.exp_avg_sq)", "1.0"),
+        Edited::new(AdaDelta::default()).replacing("d * d", "g * g"),
+    ];
+    for rule in wrong {
+        let findings = verify::cases(rule.clone())[0].run(gpu()).block_on().unwrap();
+        assert!(!findings.passed(), "{}", rule.wgsl);
+    }
+}
+
+#[test]
+fn a_wgsl_mistake_points_at_the_users_line() {
+    let mistakes = [
+        ("h.beta2);", "h.beta3);", 4),
+        ("State(m, v);", "State(m v);", 5),
+        ("average(state.exp_avg,", "avreage(state.exp_avg,", 3),
+    ];
+    for (from, to, expected) in mistakes {
+        let error =
+            build(Config::new(Edited::new(Adam::default()).replacing(from, to))).unwrap_err();
+        assert!(
+            matches!(error, Error::Shader { rule: "edited", line: Some(line), .. } if line == expected),
+            "{error}"
+        );
+    }
+    let unnamed = Edited::new(Adam::default()).replacing("fn direction", "fn other");
+    assert_refused(build(Config::new(unnamed)), &["edited", "direction"]);
+}

@@ -1,0 +1,116 @@
+//! A lost device, a failed allocation and a failed save end in a clear error.
+
+use std::time::Duration;
+
+use wgpu_optim::*;
+
+use crate::harness::*;
+
+fn on_own_device(len: u64) -> (Gpu, Optimizer<Adam>, Param) {
+    let gpu = own_gpu(wgpu::Limits::default());
+    let optimizer = adam().tensor("w", len).build(&gpu.device, &gpu.queue).unwrap();
+    let [weights, grad] = [(); 2].map(|()| gpu.alloc(Dtype::F32, len).unwrap());
+    gpu.write(&grad, &vec![1.0; len as usize]).block_on().unwrap();
+    (gpu, optimizer, Param::new("w", weights, grad))
+}
+
+#[test]
+fn nothing_that_waits_succeeds_on_a_lost_device() {
+    let (gpu, mut optimizer, param) = on_own_device(4);
+    let bindings = optimizer.bind([param.clone()]).unwrap();
+    gpu.device.destroy();
+    // wgpu drops work on a lost device in silence, and a step does not wait to find out.
+    _ = optimizer.step(&bindings);
+    let outcomes = [
+        gpu.read(param.weights()).block_on().map(drop),
+        gpu.write(param.weights(), &[1.0; 4]).block_on(),
+        optimizer.report().block_on().map(drop),
+        optimizer.read_state("w").block_on().map(drop),
+        optimizer.bind([param]).map(drop),
+        adam().tensor("w", 1).build(&gpu.device, &gpu.queue).map(drop),
+    ];
+    assert!(
+        outcomes.iter().all(|outcome| matches!(outcome, Err(Error::DeviceLost))),
+        "{outcomes:?}"
+    );
+}
+
+#[test]
+fn a_device_lost_during_a_readback_or_a_save_gives_no_zeros() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("state");
+    for delay in [0, 2, 10, 40] {
+        let (gpu, mut optimizer, param) = on_own_device(5_000_000);
+        optimizer.step(&optimizer.bind([param.clone()]).unwrap()).unwrap();
+        optimizer.save(&path).block_on().unwrap();
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                std::thread::sleep(Duration::from_millis(delay));
+                gpu.device.destroy();
+            });
+            let lost = loop {
+                match optimizer
+                    .save(&path)
+                    .block_on()
+                    .and_then(|()| gpu.read(param.grad()).block_on())
+                {
+                    Ok(values) => assert!(values.iter().all(|&value| value == 1.0)),
+                    Err(error) => break error,
+                }
+            };
+            assert!(matches!(lost, Error::DeviceLost), "{lost}");
+        });
+        assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 1);
+        let state = load(&path, 5_000_000);
+        assert!(state.step == 1 && state.moments[0].iter().all(|&m| m == 0.1));
+    }
+}
+
+fn load(path: &std::path::Path, len: u64) -> TensorState {
+    let loaded =
+        Checkpoint::open(path).unwrap().load::<Adam>([("w", len)], &gpu().device, &gpu().queue);
+    loaded.block_on().unwrap().read_state("w").block_on().unwrap()
+}
+
+/// Software adapters allocate from the address space, so that is limited too.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_failed_allocation_is_an_error_and_harms_nothing() {
+    if child_argument().is_none() {
+        let software = gpu().device.adapter_info().device_type == wgpu::DeviceType::Cpu;
+        let limit = if software { "ulimit -v 16000000" } else { "" };
+        return assert_child_passes(child(
+            "faults::a_failed_allocation_is_an_error_and_harms_nothing",
+            "",
+            limit,
+        ));
+    }
+    let mut run = Run::new(adam().tensor("w", 1));
+    run.step(&[("w", &[1.0])]);
+    assert!(matches!(build(adam().tensor("huge", 1 << 38)), Err(Error::OutOfMemory(_))));
+    run.step(&[("w", &[1.0])]);
+    assert_close(&run.weights("w"), &[0.8]);
+}
+
+/// The file size limit either kills the process or, with its signal ignored, fails the write as a full disk does.
+#[cfg(unix)]
+#[test]
+fn a_save_that_is_killed_or_runs_out_of_room_leaves_the_old_file() {
+    const TEST: &str = "faults::a_save_that_is_killed_or_runs_out_of_room_leaves_the_old_file";
+    if let Some(path) = child_argument() {
+        let optimizer = build(adam().tensor("w", 4_000_000)).unwrap();
+        println!("saving");
+        return assert_refused(optimizer.save(&path).block_on(), &[&path, "too large"]);
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("state");
+    assert_steps(adam(), &[&[1.0]], &[0.9]).optimizer.save(&path).block_on().unwrap();
+    assert_child_passes(child(TEST, &path, "trap '' XFSZ; ulimit -f 20000"));
+    assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 1);
+    let killed = child(TEST, &path, "ulimit -c 0; ulimit -f 20000").output().unwrap();
+    assert!(
+        killed.status.code().is_none()
+            && String::from_utf8_lossy(&killed.stdout).contains("saving")
+    );
+    assert_eq!(load(&path, 1).step, 1);
+}

@@ -1,0 +1,16 @@
+//! The library through its public API. One binary, so that the tests share a wgpu instance.
+
+mod bad_input;
+mod checkpoints;
+mod conformance;
+mod custom_rule;
+mod faults;
+mod formulas;
+mod gradients;
+mod groups;
+mod harness;
+mod layouts;
+mod precision;
+mod q8;
+mod recording;
+mod transfer;

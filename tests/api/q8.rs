@@ -1,0 +1,218 @@
+//! 8-bit state is close to f32, and safe.
+
+use fastrand::Rng;
+use wgpu_optim::*;
+
+use crate::custom_rule::Edited;
+use crate::harness::*;
+
+fn normal(rng: &mut Rng) -> f32 {
+    (-2.0 * (1.0 - rng.f32()).ln()).sqrt() * (std::f32::consts::TAU * rng.f32()).cos()
+}
+
+/// An optimizer in each format, over weights that start at zero.
+struct Pair<R> {
+    f32: Run<R>,
+    q8: Run<R>,
+}
+
+impl<R: Rule> Pair<R> {
+    fn new(config: Config<R>, len: usize) -> Self {
+        let [f32, q8] = [StateFormat::F32, StateFormat::Q8].map(|state| {
+            let run = Run::new(config.clone().state(state).tensor("w", len as u64));
+            write(run.param("w").weights(), &vec![0.0; len]);
+            run
+        });
+        Self { f32, q8 }
+    }
+
+    /// Uploads all the gradients at once, then steps through them.
+    fn feed(&mut self, grads: &[Vec<f32>]) {
+        let (all, len) = (upload(Dtype::F32, &grads.concat()), grads[0].len() as u64);
+        for run in [&mut self.f32, &mut self.q8] {
+            let (bindings, mut encoder) =
+                (run.optimizer.bind(run.params.clone()).unwrap(), encoder());
+            for step in 0..grads.len() as u64 {
+                encoder.copy_buffer_to_buffer(
+                    &all.buffer,
+                    4 * len * step,
+                    &run.params[0].grad().buffer,
+                    0,
+                    4 * len,
+                );
+                run.optimizer.record(&mut encoder, &bindings).unwrap();
+            }
+            submit(encoder);
+        }
+    }
+
+    /// The relative L2 error of the weights' movement.
+    fn drift(&self) -> f64 {
+        let (exact, got) = (self.f32.weights("w"), self.q8.weights("w"));
+        let misses: Vec<_> =
+            exact.iter().zip(got).map(|(exact, got)| (got - exact).powi(2)).collect();
+        (mean(&misses) / mean(&exact.iter().map(|exact| exact * exact).collect::<Vec<_>>())).sqrt()
+    }
+
+    /// The mean of a moment in q8 over its f32 value.
+    fn ratio(&self, moment: usize) -> f64 {
+        let (exact, got) = (self.f32.state("w"), self.q8.state("w"));
+        mean(
+            &got.moments[moment]
+                .iter()
+                .zip(&exact.moments[moment])
+                .map(|(got, exact)| got / exact)
+                .collect::<Vec<_>>(),
+        )
+    }
+}
+
+/// 2,000 noisy gradients whose sizes spread over two decades. Half of them fall tenfold
+/// at step 200. Each element's mean is a random multiple of its noise, of about `signal`.
+fn noisy_gradients(len: usize, signal: f32) -> Vec<Vec<f32>> {
+    let mut rng = Rng::with_seed(7);
+    let elements: Vec<_> = (0..len)
+        .map(|_| (10f32.powf(-2.0 * rng.f32()), signal * normal(&mut rng), rng.bool()))
+        .collect();
+    let gradient = |step| {
+        let value = |&(size, mean, falls): &(f32, f32, bool)| {
+            size * (mean + normal(&mut rng)) * if falls && step >= 200 { 0.1 } else { 1.0 }
+        };
+        elements.iter().map(value).collect()
+    };
+    (0..2000).map(gradient).collect()
+}
+
+#[test]
+fn drift_is_small() {
+    for (signal, size) in [(0.0, 1.0), (0.0, 0.01), (0.3, 1.0), (1.0, 1.0)] {
+        let mut grads = noisy_gradients(1024, signal);
+        grads.iter_mut().flatten().for_each(|g| *g *= size);
+        for rule in every_rule().into_iter().filter(|rule| (1..=2).contains(&rule.moments().len()))
+        {
+            let mut pair = Pair::new(Config::new(rule), 1024);
+            pair.feed(&grads);
+            println!(
+                "drift of {} with signal {signal}, size {size}: {:.3}",
+                rule.name(),
+                pair.drift()
+            );
+            assert!(pair.drift() <= 0.08);
+        }
+    }
+}
+
+#[test]
+fn two_moments_take_two_and_a_quarter_bytes() {
+    for rule in main_rules() {
+        let optimizer =
+            build(Config::new(rule).state(StateFormat::Q8).tensor("w", 1 << 20)).unwrap();
+        assert_eq!((optimizer.state_bytes(), optimizer.state_bytes_per_param()), (9 << 18, 2.25));
+    }
+}
+
+fn stateful_rules() -> impl Iterator<Item = AnyRule> {
+    AnyRule::all().into_iter().map(|rule| if rule.moments().is_empty() { momentum() } else { rule })
+}
+
+#[test]
+fn a_zero_stays_zero_and_no_step_is_far_above_the_rate() {
+    let grad = [1.0, 0.0, -0.3, 1e-3];
+    for rule in stateful_rules() {
+        let mut pair = Pair::new(Config::new(rule).lr(1e-3), 4);
+        let mut before = [vec![0.0; 4], vec![0.0; 4]];
+        for _ in 0..if rule.name() == "adam" { 500 } else { 50 } {
+            for run in [&mut pair.f32, &mut pair.q8] {
+                run.step(&[("w", &grad)]);
+            }
+            let after = [pair.f32.weights("w"), pair.q8.weights("w")];
+            let moved = |format: usize, i: usize| (after[format][i] - before[format][i]).abs();
+            assert!(
+                (0..4).all(|i| moved(1, i) <= 2.0 * moved(0, i)),
+                "{rule:?}: {before:?} to {after:?}"
+            );
+            before = after;
+        }
+        assert_eq!((before[1][1].to_bits(), pair.q8.state("w").moments[0][1]), (0, 0.0));
+    }
+}
+
+#[test]
+fn an_outlier_does_not_blow_up_its_neighbours() {
+    for rule in stateful_rules() {
+        for outlier in [1e2, 1e5, 1e15] {
+            let (steady, mut spiked) = (vec![0.01; 256], vec![0.01; 256]);
+            spiked.iter_mut().step_by(16).for_each(|g| *g = outlier);
+            let mut pair = Pair::new(Config::new(rule), 256);
+            pair.feed(&[vec![steady.clone(); 5], vec![spiked], vec![steady; 30]].concat());
+            let (exact, got) = (pair.f32.weights("w"), pair.q8.weights("w"));
+            assert!(
+                exact.iter().zip(&got).all(|(exact, got)| (0.0..1.5).contains(&(got / exact))),
+                "{rule:?} {outlier}"
+            );
+            let kinds = rule.moments().into_iter().zip(pair.q8.state("w").moments);
+            for (_, values) in kinds.filter(|(moment, _)| moment.kind == MomentKind::Square) {
+                assert!(values.iter().all(|&value| value > 0.0), "{rule:?} {outlier}");
+            }
+        }
+    }
+}
+
+#[test]
+fn gradients_from_1e_minus_15_to_1e15_work() {
+    let grads = noisy_gradients(256, 1.0);
+    let eps = 1e-16;
+    for rule in stateful_rules().chain([Adam { eps, ..Adam::default() }.into()]) {
+        for scale in [1e-15, 1e15] {
+            let mut pair = Pair::new(Config::new(rule), 256);
+            pair.feed(
+                &grads[..50]
+                    .iter()
+                    .map(|grad| grad.iter().map(|g| g.signum() * scale * (1.0 + g.abs())).collect())
+                    .collect::<Vec<_>>(),
+            );
+            let (exact, got) = (pair.f32.weights("w"), pair.q8.weights("w"));
+            let peak = exact.iter().fold(0f32, |peak, p| peak.max(p.abs()));
+            assert!(
+                peak > 0.0
+                    && exact.iter().zip(got).all(|(exact, got)| (got - exact).abs() < 0.2 * peak),
+                "{rule:?} {scale}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_slow_average_follows_its_block_down_and_up() {
+    let mut pair = Pair::new(Config::new(Adam { beta1: 0.999, ..Adam::default() }), 2048);
+    let sizes: Vec<_> = (0..2048).map(|i| 10f32.powf(-((i % 16) as f32) / 8.0)).collect();
+    for (level, steps) in [(1.0, 300), (0.0, 2000), (0.5, 1000)] {
+        pair.feed(&vec![sizes.iter().map(|size| level * size).collect(); steps]);
+        approx::assert_abs_diff_eq!(pair.ratio(0), 1.0, epsilon = 0.03);
+        approx::assert_abs_diff_eq!(pair.ratio(1), 1.0, epsilon = 0.03);
+    }
+}
+
+#[test]
+fn adagrads_sum_grows_without_bias() {
+    let mut pair = Pair::new(Config::new(AdaGrad::default()), 2048);
+    pair.feed(&noisy_gradients(2048, 0.0));
+    approx::assert_abs_diff_eq!(pair.ratio(0), 1.0, epsilon = 0.015);
+}
+
+#[test]
+fn amsgrad_is_refused_because_its_maximum_would_be_biased() {
+    let amsgrad = Adam { amsgrad: true, ..Adam::default() };
+    assert_refused(
+        build(Config::new(amsgrad).state(StateFormat::Q8)),
+        &["q8", "max_exp_avg_sq", "AMSGrad"],
+    );
+
+    let mut moments = amsgrad.moments();
+    moments[2].kind = MomentKind::Square;
+    let mut pair = Pair::new(Config::new(Edited { moments, ..Edited::new(amsgrad) }), 2048);
+    pair.feed(&noisy_gradients(2048, 0.0));
+    println!("bias of v: {:.3}, of its maximum: {:.3}", pair.ratio(1), pair.ratio(2));
+    approx::assert_abs_diff_eq!(pair.ratio(1), 1.0, epsilon = 0.015);
+    assert!(pair.ratio(2) > 1.03);
+}

@@ -1,0 +1,285 @@
+//! The command line, as a user calls it.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use safetensors::tensor::TensorView;
+use safetensors::{Dtype, SafeTensors};
+use serde_json::{Value, json};
+
+struct Outcome {
+    code: i32,
+    out: String,
+    err: String,
+}
+
+impl Outcome {
+    #[track_caller]
+    fn json(&self, code: i32) -> Value {
+        assert_eq!(self.code, code, "{}{}", self.out, self.err);
+        serde_json::from_str(&self.out).unwrap()
+    }
+
+    #[track_caller]
+    fn refuses(&self, words: &str) {
+        assert!(
+            self.code == 2 && self.err.contains(words),
+            "exit {} without {words:?}: {}",
+            self.code,
+            self.err
+        );
+    }
+}
+
+fn run_with(line: &str, paths: &[&Path], env: &[(&str, &str)]) -> Outcome {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_wgpu-optim"));
+    let output = command
+        .args(line.split_whitespace())
+        .args(paths)
+        .envs(env.iter().copied())
+        .output()
+        .unwrap();
+    let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    Outcome { code: output.status.code().unwrap(), out, err }
+}
+
+fn run(line: &str) -> Outcome {
+    run_with(line, &[], &[])
+}
+
+/// A recorded trace, to be changed.
+struct Edit {
+    metadata: HashMap<String, String>,
+    tensors: HashMap<String, (Dtype, Vec<usize>, Vec<u8>)>,
+    folder: tempfile::TempDir,
+}
+
+impl Edit {
+    fn of(name: &str) -> Self {
+        let bytes = std::fs::read(format!("tests/traces/{name}.safetensors")).unwrap();
+        let own = |(key, view): (String, TensorView)| {
+            (key, (view.dtype(), view.shape().to_vec(), view.data().to_vec()))
+        };
+        Self {
+            metadata: SafeTensors::read_metadata(&bytes).unwrap().1.metadata().clone().unwrap(),
+            tensors: SafeTensors::deserialize(&bytes)
+                .unwrap()
+                .tensors()
+                .into_iter()
+                .map(own)
+                .collect(),
+            folder: tempfile::tempdir().unwrap(),
+        }
+    }
+
+    fn option(mut self, key: &str, value: Value) -> Self {
+        let mut options: Value = serde_json::from_str(&self.metadata["optimizer"]).unwrap();
+        options[key] = value;
+        self.metadata.insert("optimizer".into(), options.to_string());
+        self
+    }
+
+    fn meta(mut self, key: &str, value: &str) -> Self {
+        self.metadata.insert(key.into(), value.into());
+        self
+    }
+
+    fn tensor<T: bytemuck::Pod>(mut self, key: &str, dtype: Dtype, values: &[T]) -> Self {
+        self.tensors
+            .insert(key.into(), (dtype, vec![values.len()], bytemuck::cast_slice(values).to_vec()));
+        self
+    }
+
+    fn without(mut self, part: &str) -> Self {
+        self.tensors.retain(|key, _| !key.contains(part));
+        self
+    }
+
+    fn write(&self) -> PathBuf {
+        let views = self.tensors.iter().map(|(key, (dtype, shape, data))| {
+            (key, TensorView::new(*dtype, shape.clone(), data).unwrap())
+        });
+        let path = self.folder.path().join("a trace.safetensors");
+        safetensors::serialize_to_file(views, Some(self.metadata.clone()), &path).unwrap();
+        path
+    }
+
+    fn replay(&self) -> Outcome {
+        run_with("replay --json", &[&self.write()], &[])
+    }
+}
+
+#[test]
+fn the_main_job_checks_and_times_three_rules() {
+    let rows = run("--size 100,003 --json --limits default").json(0);
+    let rules: Vec<_> = rows
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|row| (row["rule"].as_str().unwrap(), row["passed"] == true))
+        .collect();
+    assert_eq!(
+        rules,
+        ["adadelta", "adadelta", "adam", "adam", "yogi", "yogi"].map(|rule| (rule, true))
+    );
+}
+
+#[test]
+fn adapters_are_listed_labelled_and_chosen() {
+    let first = &run("adapters --json").json(0)[0];
+    assert_eq!(first["chosen"], true);
+    let kind = if first["software"] == true { "software" } else { "hardware" };
+    assert!(run("adapters --adapter 0").out.lines().nth(1).unwrap().contains(kind));
+    run("verify --adapter nonesuch").refuses("none matches `nonesuch`");
+    run_with("bench", &[], &[("WGPU_ADAPTER_NAME", "nonesuch")]).refuses("none matches `nonesuch`");
+    run_with("adapters", &[], &[("WGPU_BACKEND", "webgpu")]).refuses("no GPU adapter");
+}
+
+#[test]
+fn verify_reports_each_case_and_what_the_limits_refuse() {
+    let report = run("verify --json --case yogi/ --limits downlevel").json(0);
+    let outcomes: Vec<_> = report["cases"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|case| case["outcome"].as_str().unwrap())
+        .collect();
+    assert_eq!(outcomes, [vec!["ok"; 6], vec!["refused"; 3]].concat());
+    run("verify --case nonesuch").refuses("no case");
+}
+
+#[test]
+fn replay_writes_the_final_weights() {
+    let trace = Edit::of("adam");
+    let (path, out) = (trace.write(), trace.folder.path().join("out"));
+    assert_eq!(run_with("replay --json --out", &[&out, &path], &[]).json(0)["passed"], true);
+    let bytes = std::fs::read(out).unwrap();
+    let file = SafeTensors::deserialize(&bytes).unwrap();
+    let weight = file.tensor("param.weight").unwrap();
+    assert_eq!((file.len(), weight.shape()), (3, &[7, 19][..]));
+    let expect: Vec<f64> = bytemuck::pod_collect_to_vec(&trace.tensors["expect.weight"].2);
+    for (got, expect) in
+        bytemuck::pod_collect_to_vec::<_, f32>(weight.data()).into_iter().zip(expect)
+    {
+        approx::assert_abs_diff_eq!(f64::from(got), expect, epsilon = 1e-5);
+    }
+    run_with("replay --out", &[&path, &path], &[]).refuses("overwrite the trace");
+}
+
+#[test]
+fn a_trace_that_disagrees_exits_with_1() {
+    for name in ["adam", "yogi"] {
+        Edit::of(name).option("lr", json!(0.05001)).replay().json(1);
+        Edit::of(name).tensor("expect.gain", Dtype::F64, &[f64::NAN]).replay().json(1);
+        Edit::of(name).tensor("expect.gain", Dtype::F32, &[f32::INFINITY]).replay().json(1);
+        Edit::of(name).option("state", json!("q8")).option("lr", json!(0.05001)).replay().json(1);
+    }
+}
+
+#[test]
+fn lossy_formats_pass_a_step_at_a_time() {
+    let report = Edit::of("adamw-clip-schedule").option("state", json!("q8")).replay().json(0);
+    assert!(
+        report["tensors"][2]["error"].as_f64() > Some(1.0) && report["stepwise"]["fault"].is_null()
+    );
+    let bf16 =
+        Edit::of("adam").without("expect.bias").tensor("param.bias", Dtype::BF16, &[0x3f80u16; 7]);
+    assert!(bf16.replay().json(0)["stepwise"].is_object());
+}
+
+#[test]
+fn a_trace_without_expect_is_held_to_the_reference() {
+    let trace = Edit::of("adadelta").without("expect.").without("grad.3.").tensor(
+        "grad.2.gain",
+        Dtype::F16,
+        &[0x7c00u16],
+    );
+    let report = trace.replay().json(0);
+    assert_eq!((&report["skips"], &report["stepwise"]), (&json!(1), &Value::Null));
+}
+
+#[test]
+fn bad_traces_exit_with_2_and_name_the_cause() {
+    let adam = || Edit::of("adam");
+    let bad = [
+        (adam().option("learning_rate", json!(1)), "unknown key `learning_rate`"),
+        (adam().option("rho", json!(0.9)), "unknown key `rho`"),
+        (adam().option("rule", json!("adamax")), "adamax"),
+        (adam().option("eps", json!(0)), "`eps`"),
+        (adam().option("beta1", json!("high")), "high"),
+        (adam().option("state", json!("q4")), "q4"),
+        (adam().meta("optimizer", "{"), "`optimizer`"),
+        (adam().meta("steps", "99999999999"), "up to 1000000"),
+        (adam().meta("steps", "11"), "`grad.12."),
+        (adam().without("param.gain"), "no `param.gain`"),
+        (adam().without("param."), "no `param.NAME`"),
+        (adam().tensor("grad.1.gain", Dtype::F32, &[0f32; 2]), "`grad.1.gain` has the shape"),
+        (adam().tensor("grad.0.gain", Dtype::F32, &[0f32]), "`grad.0.gain`"),
+        (adam().tensor("param.gain", Dtype::I32, &[0i32]), "`param.gain` is I32"),
+        (adam().tensor("lr", Dtype::F64, &[0.1f64]), "1 values for 12 steps"),
+        (adam().tensor("lr", Dtype::F64, &[-1f64; 12]), "`lr` is -1"),
+        (adam().tensor("weights", Dtype::F32, &[0f32]), "unknown tensor `weights`"),
+    ];
+    for (trace, words) in bad {
+        trace.replay().refuses(words);
+    }
+    run("replay Cargo.toml").refuses("not a whole safetensors file");
+    run("replay nowhere.safetensors").refuses("nowhere.safetensors");
+}
+
+#[test]
+fn bench_counts_bytes_and_dispatches() {
+    let steps = [
+        ("--unchecked", 28.0, 8.0, 2),
+        ("--clip --loss-scale --tensors 4", 32.0, 8.0, 4),
+        ("--unchecked --state q8 --weights bf16 --grads bf16", 10.5, 2.25, 2),
+    ];
+    for (flags, bytes, state, dispatches) in steps {
+        let row = &run(&format!("bench --json --rule adam --size 16K {flags}")).json(0)[0];
+        assert_eq!(
+            (&row["bytes_per_param"], &row["dispatches"]),
+            (&json!(bytes), &json!(dispatches))
+        );
+        assert_eq!(row["state_bytes"].as_f64(), Some(16384.0 * state));
+        assert!(row["adapter"].is_string() && row["rule"] == "adam");
+        assert!(
+            ["median_ms", "ceiling_ms", "copy_gbps", "host_us"]
+                .iter()
+                .all(|key| row[key].is_number())
+        );
+    }
+}
+
+#[test]
+fn bench_takes_a_models_header_and_draws_a_sweep() {
+    let row = &run("bench --json --rule sgd --layout separate --model tests/fixtures/checkpoint-1-f32.safetensors").json(0)[0];
+    assert_eq!((&row["tensors"], &row["params"]), (&json!(4), &json!(46)));
+    let chart = tempfile::NamedTempFile::new().unwrap();
+    assert_eq!(
+        run_with("bench --json --rule yogi --size 2K --sweep", &[chart.path()], &[]).json(0)[1]["params"],
+        2048
+    );
+    let svg = std::fs::read_to_string(chart).unwrap();
+    assert!(["<svg", "ceiling", "yogi", "GB/s"].iter().all(|word| svg.contains(word)));
+}
+
+#[test]
+fn tune_tries_a_setting_beside_its_default() {
+    let rows = run("tune --json --size 4K --setting shader_checks").json(0);
+    let defaults: Vec<_> =
+        rows.as_array().unwrap().iter().map(|row| row["is_default"] == true).collect();
+    assert_eq!(defaults, [false, true].repeat(3));
+}
+
+#[test]
+fn bad_arguments_exit_with_2() {
+    run("bench --size lots").refuses("such as 16777216");
+    run("bench --size 2^50").refuses("of memory");
+    run("--size 2^50").refuses("of memory");
+    run("bench --rule adamax").refuses("there are adadelta, adam");
+    run("bench --clip --unchecked").refuses("--unchecked");
+    run("bench --size 4 --tensors 5").refuses("--tensors");
+    run("bench --weights f16").refuses("f32, bf16");
+    run("bench --model gpt5").refuses("gpt2, resnet50");
+}
