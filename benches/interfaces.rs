@@ -9,6 +9,8 @@ use std::hint::black_box;
 use std::time::Instant;
 
 use anyhow::Result;
+use safetensors::tensor::TensorView;
+use wgpu_optim::trace::Trace;
 use wgpu_optim::verify::{audit_step, random_gradient};
 use wgpu_optim::{Blocking, Checkpoint, Gpu, Param, Reference, StateFormat, Yogi, wgpu};
 use workload::{Layout, Workload};
@@ -25,13 +27,31 @@ fn best<T>(runs: u32, mut work: impl FnMut() -> Result<T>) -> Result<f64> {
     })
 }
 
+/// With no `expect`, so the reference runs too.
+fn trace_of(tensors: &[Vec<f32>]) -> Result<tempfile::NamedTempFile> {
+    let mut views = Vec::new();
+    for (name, values) in tensors.iter().enumerate() {
+        let view = TensorView::new(
+            safetensors::Dtype::F32,
+            vec![values.len()],
+            bytemuck::cast_slice(values),
+        )?;
+        views.extend([(format!("param.{name}"), view.clone()), (format!("grad.1.{name}"), view)]);
+    }
+    let metadata = [("optimizer", r#"{"rule": "adam"}"#), ("steps", "1")]
+        .map(|(key, value)| (key.into(), value.into()));
+    let file = tempfile::NamedTempFile::new()?;
+    std::fs::write(&file, safetensors::serialize(views, Some(metadata.into()))?)?;
+    Ok(file)
+}
+
 fn time_all(gpu: &Gpu, workload: &Workload) -> Result<Column> {
     let Gpu { device, queue } = gpu;
     let wait = || anyhow::Ok(device.poll(wgpu::PollType::wait_indefinitely())?);
     let rig = workload.build_random(gpu)?;
     let (config, params) = (rig.optimizer.config().clone(), rig.params);
     let grads: Vec<_> = params.iter().map(|param| random_gradient(param.grad().len, 1)).collect();
-    let file = tempfile::NamedTempFile::new()?;
+    let (file, trace) = (tempfile::NamedTempFile::new()?, trace_of(&grads)?);
 
     let mut optimizer = config.clone().build(device, queue)?;
     let mut reference = Reference::new(config.clone())?;
@@ -69,6 +89,7 @@ fn time_all(gpu: &Gpu, workload: &Workload) -> Result<Column> {
             "reference step",
             best(3, || Ok(reference.step(names().zip(grads.iter().map(Vec::as_slice)))?))?,
         ),
+        ("replay, 1 step", best(3, || Ok(Trace::open(&trace)?.replay(gpu, |_| ()).block_on()?))?),
         ("audit", best(3, || Ok(audit_step(&mut optimizer, &params).block_on()?))?),
     ]);
     Ok(column)

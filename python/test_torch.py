@@ -110,6 +110,7 @@ def test_a_recorded_trace_replays(make, dtype, tmp_path):
     ("make", "words"),
     [
         (optim.Adamax, "no rule for Adamax"),
+        (partial(optim.Adam, eps=0), "at least 1e-16"),
         (partial(optim.RMSprop, centered=True), "centered"),
         (partial(optim.SGD, momentum=0.9, dampening=0.1), "dampening"),
         (partial(optim.Adagrad, lr_decay=0.1), "lr_decay"),
@@ -137,6 +138,9 @@ def test_what_a_trace_cannot_express_is_refused():
         TraceRecorder(optimizer, params.items())
     with pytest.raises(ValueError, match="closure"):
         optimizer.step(lambda: 0.0)
+    params["layer.bias"].grad.fill_(5e18)
+    with pytest.raises(ValueError, match="above 1e18"):
+        optimizer.step()
     params["layer.bias"].data += 1
     with pytest.raises(ValueError, match="changed between steps"):
         optimizer.step()

@@ -64,6 +64,7 @@ def _describe(optimizer: optim.Optimizer, group: Json) -> tuple[Json, Json]:
     own = {"rule": rule.name} | {ours: group[theirs] for theirs, ours in rule.options.items()}
     if "betas" in group:
         own["beta1"], own["beta2"] = map(float, group["betas"])
+    _require(own.get("eps", 1) >= 1e-16, "wgpu-optim needs an `eps` of at least 1e-16")
     around = {
         "lr": float(group["lr"]),
         "weight_decay": group["weight_decay"],
@@ -127,6 +128,7 @@ def export_state(optimizer: optim.Optimizer, named: NamedParams, path: str | Pat
         "seed": 0,
     }
     manifest = {"groups": groups, "options": options, "loss_scale": 1, "clean_steps": 0, "skips": 0}
+    manifest["steps"] = max((int(arrays[f"{each['name']}.step"]) for each in listings), default=0)
     metadata = {"optimizer": json.dumps(manifest), "tensors": json.dumps(listings)}
     save_file(arrays, path, metadata | {"wgpu_optim_version": "1"})
 
@@ -240,6 +242,8 @@ class TraceRecorder:
             _require(param.cpu().equal(self._weights[name]), f"`{name}` changed between steps")
             if param.grad is not None:
                 grads[f"grad.{len(self._lrs) + 1}.{name}"] = self._exact(name, param.grad)
+        squares = sum(float(grad.double().square().sum()) for grad in grads.values())
+        _require(squares <= 1e36, "the gradient norm is above 1e18, which wgpu-optim would skip")
         self._arrays |= grads
         self._lrs.append(lr)
 

@@ -32,6 +32,12 @@ need_vulkan() {
     fi
 }
 
+need_mpi() {
+    if ! command -v mpirun >/dev/null || command -v apt-get >/dev/null; then
+        need_packages openmpi-bin libopenmpi-dev libclang-dev
+    fi
+}
+
 # Puts PyTorch and the Python checkers on PATH, in an environment under target/.
 need_python() {
     [ -x target/venv/bin/pip ] || python3 -m venv target/venv

@@ -53,13 +53,16 @@ fn prepare(
     @builtin(local_invocation_index) thread: u32,
 ) {
     let index = flat_index(id, grid) * THREADS + thread;
+    let stepping = launch.omits != OMITS_STEP;
+    if index == 0u {
+        status.steps += u32(stepping);
+    }
     if index >= launch.count {
         return;
     }
     let entry = entry_at(index);
     let before = counters[entry.tensor];
     let group = settings.groups[before.group];
-    let stepping = launch.omits != OMITS_STEP;
     let applies = stepping && !bool(status.skipped) && !bool(group.frozen);
     // The count stops at its largest value.
     let t = max(before.step, before.step + u32(applies));

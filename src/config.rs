@@ -198,6 +198,11 @@ impl<R: Rule> Config<R> {
         &self.groups
     }
 
+    /// Whether a step writes to the gradients.
+    pub fn zeroes_grads(&self) -> bool {
+        self.options.zero_grads
+    }
+
     /// The name and length of each tensor so far.
     pub fn lens(&self) -> impl ExactSizeIterator<Item = (&str, u64)> {
         self.tensors.iter().map(|tensor| (tensor.name.as_str(), tensor.len))

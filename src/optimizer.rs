@@ -37,11 +37,13 @@ impl<R: Rule> Optimizer<R> {
     }
 
     pub(crate) fn new(config: Config<R>, gpu: Gpu) -> Result<Self> {
-        let status = Status::new(config.options.loss_scale.initial() as f32, 0, 0);
-        Self::resume(config, gpu, status, &[])
+        let status = Status::new(config.options.loss_scale.initial() as f32, 0, 0, 0);
+        let optimizer = Self::resume(config, gpu, status, &[])?;
+        optimizer.state.fill_initial(&optimizer.gpu, &optimizer.config)?;
+        Ok(optimizer)
     }
 
-    /// With fresh moments, and these counts.
+    /// With moments of zero, and these counts.
     pub(crate) fn resume(
         config: Config<R>,
         gpu: Gpu,
@@ -198,6 +200,11 @@ impl<R: Rule> Optimizer<R> {
     /// The same for each parameter, leaving out the padding of tensors to 16 elements.
     pub fn state_bytes_per_param(&self) -> f64 {
         self.state.codec.widths().iter().sum::<u64>() as f64 / BLOCK as f64
+    }
+
+    /// The WGSL of each kernel that has been compiled so far, for those who write rules or port them.
+    pub fn shader_sources(&self) -> Vec<String> {
+        self.kernels.sources()
     }
 
     /// Reads what the latest submitted step did. This waits for the GPU.

@@ -145,7 +145,8 @@ impl Param {
     }
 
     /// Also keeps the weights' [moving average](crate::Config::average_decay) in
-    /// an f32 view. It starts from the weights, whatever the view holds.
+    /// an f32 view. The first step with one starts it from the weights. From then
+    /// on it is the caller's data, as the weights are: to move, save and restore.
     #[must_use]
     pub fn average(mut self, average: View) -> Self {
         self.views[Role::Average as usize] = Some(average);

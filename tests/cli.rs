@@ -190,11 +190,11 @@ fn lossy_formats_pass_a_step_at_a_time() {
 
 #[test]
 fn a_trace_without_expect_is_held_to_the_reference() {
-    let trace = Edit::of("adadelta").without("expect.").without("grad.3.").tensor(
-        "grad.2.gain",
-        Dtype::F16,
-        &[0x7c00u16],
-    );
+    let trace = Edit::of("adadelta")
+        .option("amsgrad", json!(false))
+        .without("expect.")
+        .without("grad.3.")
+        .tensor("grad.2.gain", Dtype::F16, &[0x7c00u16]);
     let report = trace.replay().json(0);
     assert_eq!((&report["skips"], &report["stepwise"]), (&json!(1), &Value::Null));
 }

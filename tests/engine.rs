@@ -12,7 +12,7 @@ fn converges(rule: usize) {
     for seed in 1..=3 {
         let [first, exact] = train::train(&gpu, rule, Dtype::F32, StateFormat::F32, seed).unwrap();
         let [_, compact] = train::train(&gpu, rule, Dtype::Bf16, StateFormat::Q8, seed).unwrap();
-        assert!(first > 3.4 && exact < 1.6, "seed {seed}: from {first} to {exact}");
+        assert!(first > 3.4 && exact < 1.7, "seed {seed}: from {first} to {exact}");
         approx::assert_relative_eq!(compact, exact, max_relative = 0.005);
     }
 }

@@ -27,12 +27,29 @@ fn grid_of(scale: u32) -> Grid {
     return Grid((scale >> 3u) << 18u, 16u + (scale & 7u));
 }
 
+const USUAL_COARSEST = 4u;
+
+// Whether three in four nonzero sizes are beyond the usual grids' reach. If fewer
+// are, as when some units have died, they are not worth the others' precision.
+fn peak_is_outlier(sizes: Block, high: u32, top: u32) -> bool {
+    let bottom = vec4u(max(high - min(high, (top - 5u) << (16u + USUAL_COARSEST)), 1u));
+    var votes = vec4i();
+#for q in range(4)
+    votes += select(vec4i(-3), vec4i(min(sizes[{{ q }}], vec4u(1u))), sizes[{{ q }}] < bottom);
+#endfor
+    // On a coarser grid, the top binade would round up to infinity.
+    return votes.x + votes.y + votes.z + votes.w >= 0 && high < 0x7f000000u;
+}
+
 // The scale of the finest grid whose codes 1 to `top` span the block's nonzero sizes.
 fn fit_scale(sizes: Block, top: u32) -> u32 {
     let high = largest(max(max(sizes[0], sizes[1]), max(sizes[2], sizes[3])));
     // Zero wraps round and drops out.
     let low = smallest(min(min(sizes[0] - 1u, sizes[1] - 1u), min(sizes[2] - 1u, sizes[3] - 1u))) + 1u;
-    let coarseness = min(32u - countLeadingZeros(((high - low) >> 16u) / (top - 5u)), 4u);
+    var coarseness = 32u - countLeadingZeros(((high - low) >> 16u) / (top - 5u));
+    if coarseness > USUAL_COARSEST {
+        coarseness = select(USUAL_COARSEST, min(coarseness, 7u), peak_is_outlier(sizes, high, top));
+    }
     let reach = top << (16u + coarseness);
     let spare = (1u << max(16u + coarseness, 18u)) - 1u;
     let base = (max(high, reach) - reach + spare) & ~spare;

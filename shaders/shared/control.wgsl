@@ -14,6 +14,7 @@ struct Status {
     sums: Sums,
     norm: u32,         // as bits, since it can be infinite
     step_scale: f32,   // the loss scale that this step's gradients carry
+    steps: u32,        // taken or skipped
 }
 
 struct Counter {

@@ -130,7 +130,7 @@ impl Bindings {
                 control(&[Apply], Kernel::Decide, Omits::Total, 1),
             ]);
         }
-        let workgroups = tensors.div_ceil(blueprint.threads(&Kernel::Prepare).into());
+        let workgroups = tensors.div_ceil(blueprint.threads(&Kernel::Prepare).into()).max(1);
         drafts.extend([
             control(&[Step, Apply], Kernel::Prepare, Omits::Nothing, workgroups),
             control(&[Refresh], Kernel::Prepare, Omits::Step, workgroups),

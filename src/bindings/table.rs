@@ -31,10 +31,10 @@ impl<'a> Table<'a> {
         entries: &'a [Entry],
         tensors: &'a [TensorSpec],
         entry_rows: usize,
-        sweeps: &[Sweep],
+        measures: &[Sweep],
     ) -> Self {
         let mut counts = vec![0; entries.len()];
-        for sweep in sweeps.iter().filter(|sweep| sweep.shape.pass == Pass::Measure) {
+        for sweep in measures {
             for piece in &sweep.dispatch.pieces {
                 counts[piece.entry] += piece.tiles(&sweep.geometry) as u32;
             }

@@ -26,6 +26,8 @@ pub(super) struct Manifest {
     pub loss_scale: f64,
     pub clean_steps: u32,
     pub skips: u32,
+    /// Taken or skipped. It tells apart files of one run from different steps.
+    pub steps: u32,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -61,7 +61,7 @@ impl Checkpoint {
         for (index, source) in sources.iter().enumerate() {
             if source.json::<Manifest>(MANIFEST_KEY)? != manifest {
                 return Err(
-                    source.error("its hyper-parameters or loss scale differ from the first file's")
+                    source.error("its step count or hyper-parameters differ from the first file's")
                 );
             }
             for listing in source.json::<Vec<Listing>>(TENSORS_KEY)? {
@@ -86,6 +86,13 @@ impl Checkpoint {
     #[must_use]
     pub fn retain(mut self, mut keep: impl FnMut(&str) -> bool) -> Self {
         self.tensors.retain(|name, _| keep(name));
+        self
+    }
+
+    /// Starts the weights' moving averages again from the weights, for a caller that did not save them.
+    #[must_use]
+    pub fn restart_averages(mut self) -> Self {
+        self.tensors.values_mut().for_each(|(_, listing)| listing.average_started = false);
         self
     }
 

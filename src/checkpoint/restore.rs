@@ -82,11 +82,11 @@ impl Checkpoint {
     fn status<R>(&self, config: &Config<R>) -> Result<Status> {
         let (saved, scale) = (&self.manifest, config.options.loss_scale);
         if scale != saved.options.loss_scale {
-            return Ok(Status::new(scale.initial() as f32, 0, saved.skips));
+            return Ok(Status::new(scale.initial() as f32, 0, saved.skips, saved.steps));
         }
         Domain::Positive
             .check("loss_scale", saved.loss_scale)
             .map_err(|error| self.sources[0].error(error))?;
-        Ok(Status::new(saved.loss_scale as f32, saved.clean_steps, saved.skips))
+        Ok(Status::new(saved.loss_scale as f32, saved.clean_steps, saved.skips, saved.steps))
     }
 }

@@ -17,7 +17,8 @@ use crate::{Error, Optimizer, Result, Rule};
 
 impl<R: Rule + Serialize> Optimizer<R> {
     /// Saves the state and hyper-parameters as of all work submitted so far, for
-    /// [`Checkpoint`](crate::Checkpoint) to load. The weights are the caller's to save.
+    /// [`Checkpoint`](crate::Checkpoint) to load. The weights and their averages
+    /// are the caller's to save.
     ///
     /// The file is replaced in one move when it is whole, so a save that fails
     /// leaves the old one. The state passes through the host a piece at a time.
@@ -62,6 +63,7 @@ impl<R: Rule + Serialize> Optimizer<R> {
             loss_scale: status.loss_scale.into(),
             clean_steps: status.clean_steps,
             skips: status.skips,
+            steps: status.steps,
         };
         let listings = self.config.tensors.iter().zip(progress).map(|(tensor, progress)| Listing {
             name: tensor.name.clone(),

@@ -106,6 +106,11 @@ impl Kernels {
         Ok(compiled[kernel].clone())
     }
 
+    pub fn sources(&self) -> Vec<String> {
+        let compiled = self.compiled.lock().unwrap_or_else(PoisonError::into_inner);
+        compiled.keys().map(|kernel| compose::compose(&self.blueprint, kernel)).collect()
+    }
+
     fn module(&self, kernel: &Kernel) -> Result<wgpu::ShaderModule> {
         let source = wgpu::ShaderSource::Wgsl(compose::compose(&self.blueprint, kernel).into());
         let descriptor = wgpu::ShaderModuleDescriptor { label: Some(kernel.entry_point()), source };

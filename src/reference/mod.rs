@@ -49,11 +49,17 @@ impl<R: Rule> Reference<R> {
             let moments = config.groups[tensor.group].rule.moments();
             let record: Vec<_> =
                 [0.0; MOMENTS].into_iter().chain(moments.iter().map(|m| m.initial)).collect();
-            Tensor { steps: 0, records: record.repeat(tensor.len as usize) }
+            let (mut records, len) = (Vec::new(), record.len() as u64 * tensor.len);
+            let len =
+                usize::try_from(len).ok().filter(|&len| records.try_reserve_exact(len).is_ok());
+            let len = len
+                .ok_or_else(|| Error::tensor(&tensor.name, "is too large for the host's memory"))?;
+            records.extend(record.into_iter().cycle().take(len));
+            Ok(Tensor { steps: 0, records })
         });
         let scaler =
             Scaler { loss_scale: config.options.loss_scale.initial(), clean_steps: 0, skips: 0 };
-        Ok(Self { tensors: tensors.collect(), config, form, names, scaler })
+        Ok(Self { tensors: tensors.collect::<Result<_>>()?, config, form, names, scaler })
     }
 
     /// Sets a tensor's weights, and starts their average from them.
@@ -111,6 +117,11 @@ impl<R: Rule> Reference<R> {
     /// See [`Optimizer::set_grad_divisor`](crate::Optimizer::set_grad_divisor). It is checked at the next step.
     pub fn set_grad_divisor(&mut self, divisor: f64) {
         self.config.options.grad_divisor = divisor;
+    }
+
+    /// See [`Optimizer::set_average_decay`](crate::Optimizer::set_average_decay). It is checked at the next step.
+    pub fn set_average_decay(&mut self, decay: f64) {
+        self.config.options.average_decay = Some(decay);
     }
 
     /// A tensor's weights.

@@ -20,7 +20,11 @@ pub(crate) fn from_object<R>(object: &Object) -> Result<R, Error>
 where
     R: Rule + Serialize + DeserializeOwned,
 {
-    let rule = R::deserialize(object)?;
+    let mut options = object.clone();
+    options.remove("rule");
+    // `AnyRule` needs the name, a struct may forbid it, and a unit struct is null.
+    let rule = R::deserialize(object)
+        .or_else(|error| R::deserialize(&options).or(R::deserialize(Value::Null)).or(Err(error)))?;
     let (name, known) = (rule.name(), to_object(&rule)?);
     let given = object.get("rule").ok_or_else(|| Error::missing_field("rule"))?;
     if given != name {

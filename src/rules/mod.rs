@@ -23,7 +23,7 @@ use crate::domain::Domain;
 ///
 /// A rule turns a gradient and its own state into a direction `d`. The
 /// optimizer does the rest: `p -= lr·d`, decay, clipping, formats and layouts.
-/// `examples/lion.rs` implements one outside the crate.
+/// `examples/lion/` implements one outside the crate.
 pub trait Rule: Clone + PartialEq + std::fmt::Debug + Send + Sync {
     /// The name in checkpoints, traces and messages.
     fn name(&self) -> &'static str;

@@ -71,9 +71,7 @@ impl State {
             Ok(Shard { blocks, buffers: buffers.collect::<Result<_>>()? })
         };
         let shards = (0..total.div_ceil(capacity)).map(shard).collect::<Result<_>>()?;
-        let state = Self { codec, widths, capacity, starts, shards };
-        state.fill_initial(gpu, config)?;
-        Ok(state)
+        Ok(Self { codec, widths, capacity, starts, shards })
     }
 
     pub fn bytes(&self) -> u64 {
@@ -117,7 +115,7 @@ impl State {
     }
 
     /// Buffers start as zeros, which is zero in either format. This fills in other starts.
-    fn fill_initial<R: Rule>(&self, gpu: &Gpu, config: &Config<R>) -> Result<()> {
+    pub fn fill_initial<R: Rule>(&self, gpu: &Gpu, config: &Config<R>) -> Result<()> {
         let mut first_tensor = 0;
         for tensors in config.tensors.chunk_by(|a, b| a.group == b.group) {
             let moments = config.groups[tensors[0].group].rule.moments();

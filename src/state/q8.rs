@@ -75,14 +75,19 @@ impl Code {
                 keeps_positive: false,
             });
         }
-        // A signed value near zero has no reliable size, and so its block no reliable grid.
-        let shift = if self == Self::Square { Grid::fit(exact, 252).shift } else { Grid::COARSEST };
         let peak = exact.iter().fold(0f32, |peak, value| peak.max(value.abs()));
         let floor = peak * 2f32.powi(1 - (self.top() as i32 + 1) / 8);
+        // A signed value near zero has no reliable size, and so its block no reliable grid.
+        let shift = match self {
+            Self::Square => Grid::fit(exact, 248).shift,
+            _ if Grid::fit(exact, 120).shift > Grid::USUAL_COARSEST => Grid::COARSEST,
+            _ => Grid::USUAL_COARSEST,
+        };
         exact.map(|target| {
             let binade = f32::from_bits(target.to_bits() & 0x7f80_0000);
             let in_reach = target == 0.0 || target.abs() >= floor;
-            let gap = if in_reach { binade * 2f32.powi(shift as i32 - 23) } else { floor };
+            let gap =
+                (binade * 2f32.powi(shift as i32 - 23)).max(if in_reach { 0.0 } else { floor });
             Leeway { target, gap, in_reach, keeps_positive: self == Self::Square }
         })
     }
@@ -100,14 +105,20 @@ struct Grid {
 
 impl Grid {
     const FINEST: u32 = 16;
-    const COARSEST: u32 = 20;
+    const USUAL_COARSEST: u32 = 20;
+    const COARSEST: u32 = 23;
 
-    /// The finest grid whose codes 1 to `top` span the nonzero sizes.
+    /// The finest grid whose codes 1 to `top` span the nonzero sizes. It goes past
+    /// the usual ones only if three in four of those would be out of reach.
     fn fit(values: &Block, top: u32) -> Self {
         let sizes = values.iter().map(|value| value.abs().to_bits()).filter(|&size| size > 0);
-        let (low, high) = (sizes.clone().min().unwrap_or(0), sizes.max().unwrap_or(0));
+        let (low, high) = (sizes.clone().min().unwrap_or(0), sizes.clone().max().unwrap_or(0));
+        let bottom = high.saturating_sub((top - 5) << Self::USUAL_COARSEST);
+        let votes: i32 = sizes.map(|size| if size < bottom { 1 } else { -3 }).sum();
+        let most =
+            if votes >= 0 && high < 0x7f00_0000 { Self::COARSEST } else { Self::USUAL_COARSEST };
         let spans = |shift: &u32| (high - low) >> shift < top - 5;
-        let shift = (Self::FINEST..Self::COARSEST).find(spans).unwrap_or(Self::COARSEST);
+        let shift = (Self::FINEST..most).find(spans).unwrap_or(most);
         Self { base: high.saturating_sub(top << shift).next_multiple_of(1 << shift.max(18)), shift }
     }
 

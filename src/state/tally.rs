@@ -33,13 +33,14 @@ pub(crate) struct Status {
     pub sums: [f32; 4],
     pub norm: f32,
     pub step_scale: f32,
-    padding: [u32; 2],
+    pub steps: u32,
+    padding: u32,
 }
 
 impl Status {
     /// Before a step.
-    pub fn new(loss_scale: f32, clean_steps: u32, skips: u32) -> Self {
-        Self { loss_scale, step_scale: loss_scale, clean_steps, skips, ..Self::default() }
+    pub fn new(loss_scale: f32, clean_steps: u32, skips: u32, steps: u32) -> Self {
+        Self { loss_scale, step_scale: loss_scale, clean_steps, skips, steps, ..Self::default() }
     }
 }
 

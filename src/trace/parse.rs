@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use safetensors::SafeTensors;
 use safetensors::tensor::TensorView;
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::{Tensor, Trace, Values};
 use crate::domain::Domain;
@@ -35,7 +36,13 @@ struct Description {
 }
 
 fn describe(json: &str) -> serde_json::Result<Config<AnyRule>> {
-    let given: Description = serde_json::from_str(json)?;
+    let mut given: Description = serde_json::from_str(json)?;
+    // These are off by default, and asking any rule to leave them off asks for nothing.
+    let is_off = |key: &str, value: &Value| match key {
+        "amsgrad" | "nesterov" => value == false,
+        _ => key == "momentum" && value.as_f64() == Some(0.0),
+    };
+    given.rule.retain(|key, value| !is_off(key, value));
     let decay = if given.decoupled { WeightDecay::Decoupled } else { WeightDecay::L2 };
     let mut config = Config::new(from_object(&given.rule)?)
         .weight_decay(decay(given.weight_decay))

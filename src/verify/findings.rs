@@ -95,3 +95,25 @@ pub(crate) fn share(distance: f64, tolerance: f64) -> f64 {
         share => share,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Moves many values from 1 by `change` codes, and stores them as `round` says.
+    fn passes(change: f64, mut round: impl FnMut(f64) -> f64) -> bool {
+        let mut findings = Findings::default();
+        let rounding = findings.roundings.entry("v").or_default();
+        (0..1 << 18).for_each(|_| rounding.note(1.0, 1.0 + change, round(1.0 + change), 1.0));
+        findings.passed()
+    }
+
+    #[test]
+    fn only_stochastic_rounding_is_unbiased() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        assert!(passes(0.03, |exact| (exact + rng.f64()).floor()));
+        assert!(
+            !passes(0.03, f64::round) && !passes(-0.03, f64::round) && !passes(0.5, f64::trunc)
+        );
+    }
+}

@@ -92,3 +92,23 @@ impl Stage {
         Ok(outside.iter().all(|&byte| byte == GUARD))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Blocking;
+
+    #[test]
+    fn a_write_one_element_past_a_view_is_noticed() {
+        let gpu = Gpu::open().block_on().unwrap();
+        let dtypes = [Some(Dtype::Bf16), Some(Dtype::F32), None, None];
+        for layout in [Layout::Packed, Layout::Unaligned, Layout::Pool, Layout::Separate] {
+            let stage = Stage::new(&gpu, layout, [("a", 3), ("b", 4)].into_iter(), dtypes).unwrap();
+            for (len, holds) in [(3, true), (4, false)] {
+                let view = View { len, ..stage.params[0].weights().clone() };
+                gpu.write(&view, &vec![1.0; len as usize]).block_on().unwrap();
+                assert_eq!(stage.guards_hold(&gpu).block_on().unwrap(), holds);
+            }
+        }
+    }
+}

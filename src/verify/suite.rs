@@ -64,11 +64,14 @@ fn named_cases<R: Rule>(name: &str, rule: R) -> Vec<Case<R>> {
             Layout::Unaligned,
             over(&AWKWARD).unchecked().weight_decay(WeightDecay::L2(0.1)).maximize(),
         ),
-        case(
-            "tiny-limits",
-            Layout::Pool,
-            over(&AWKWARD).clip(Clip::Value(0.01)).limits(tiny_limits()),
-        ),
+        Case {
+            grads: Dtype::Bf16,
+            ..case(
+                "tiny-limits",
+                Layout::Pool,
+                over(&AWKWARD).clip(Clip::Value(0.01)).limits(tiny_limits()),
+            )
+        },
         case("groups", Layout::Separate, groups),
         Case { grad_scales: extremes.clone(), ..case("extremes", Layout::Packed, over(&AWKWARD)) },
         Case {
@@ -88,7 +91,7 @@ fn named_cases<R: Rule>(name: &str, rule: R) -> Vec<Case<R>> {
             grad_scales: vec![1024.0, 1e-3],
             ..case(
                 "mixed-precision",
-                Layout::Unaligned,
+                Layout::Packed,
                 over(&AWKWARD)
                     .loss_scale(LossScale::Dynamic(scaled))
                     .average_decay(0.9)
@@ -107,7 +110,12 @@ fn named_cases<R: Rule>(name: &str, rule: R) -> Vec<Case<R>> {
         cases.push(lossy("bf16-q8", over(&MANY).unchecked().state(StateFormat::Q8)));
         cases.push(Case {
             grad_scales: extremes,
-            ..case("q8-extremes", Layout::Unaligned, over(&AWKWARD).state(StateFormat::Q8))
+            copy: Some(Dtype::Bf16),
+            ..case(
+                "q8-extremes",
+                Layout::Packed,
+                over(&AWKWARD).state(StateFormat::Q8).loss_scale(LossScale::Fixed(3.0)),
+            )
         });
     }
     cases

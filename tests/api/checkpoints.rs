@@ -188,6 +188,23 @@ fn tensors_come_from_several_files_and_can_be_left_out() {
     assert_eq!(share.config().lens().collect::<Vec<_>>(), [("bb", 1)]);
     assert_refused(Checkpoint::open_all([&a.1, &a.1]), &["`a`", "twice"]);
     assert_refused(Checkpoint::open_all([&a.1, &other.1]), &["differ"]);
+    let behind = saved(&build(adam().tensor("d", 1)).unwrap());
+    assert_refused(Checkpoint::open_all([&a.1, &behind.1]), &["step count"]);
+}
+
+#[test]
+fn averages_that_were_not_saved_can_start_again() {
+    let step = |optimizer: Optimizer<AnyRule>| {
+        let (mut run, average) =
+            (Run::over(optimizer, Dtype::F32, Dtype::F32), upload(Dtype::F32, &[0.0]));
+        run.params[0] = run.param("w").clone().average(average.clone());
+        run.step(&[("w", &[0.0])]);
+        assert_eq!(read(&average), [1.0]);
+        saved(&run.optimizer)
+    };
+    let (_folder, path) =
+        step(build(Config::new(momentum()).average_decay(0.9).tensor("w", 1)).unwrap());
+    step(restore(Checkpoint::open(path).unwrap().restart_averages(), |config| config));
 }
 
 #[test]

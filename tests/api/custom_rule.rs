@@ -118,3 +118,42 @@ fn a_wgsl_mistake_points_at_the_users_line() {
     let unnamed = Edited::new(Adam::default()).replacing("fn direction", "fn other");
     assert_refused(build(Config::new(unnamed)), &["edited", "direction"]);
 }
+
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+struct Halved;
+
+impl Rule for Halved {
+    fn name(&self) -> &'static str {
+        "halved"
+    }
+
+    fn default_lr(&self) -> f64 {
+        1.0
+    }
+
+    fn moments(&self) -> Vec<Moment> {
+        vec![]
+    }
+
+    fn constants(&self) -> Vec<Constant> {
+        vec![]
+    }
+
+    fn wgsl(&self) -> &str {
+        "fn direction(g: vec4f, state: ptr<function, State>, h: Hyper) -> vec4f { return g / 2; }"
+    }
+
+    fn reference(&self, _t: u32) -> impl Fn(f64, &mut [f64]) -> f64 + Sync {
+        |g, _| g / 2.0
+    }
+}
+
+#[test]
+fn a_rule_with_no_options_and_no_state_steps_saves_and_loads() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    assert_steps(Config::new(Halved), &[&[1.0]], &[0.5]).optimizer.save(&file).block_on().unwrap();
+    assert_eq!(
+        Checkpoint::open(&file).unwrap().config::<Halved>().unwrap().groups()[0].rule,
+        Halved
+    );
+}

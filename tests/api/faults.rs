@@ -88,6 +88,7 @@ fn a_failed_allocation_is_an_error_and_harms_nothing() {
     let mut run = Run::new(adam().tensor("w", 1));
     run.step(&[("w", &[1.0])]);
     assert!(matches!(build(adam().tensor("huge", 1 << 38)), Err(Error::OutOfMemory(_))));
+    assert_refused(Reference::new(adam().tensor("huge", 1 << 38)), &["`huge`", "memory"]);
     run.step(&[("w", &[1.0])]);
     assert_close(&run.weights("w"), &[0.8]);
 }

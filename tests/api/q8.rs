@@ -138,7 +138,7 @@ fn a_zero_stays_zero_and_no_step_is_far_above_the_rate() {
 }
 
 #[test]
-fn an_outlier_does_not_blow_up_its_neighbours() {
+fn an_outlier_neither_blows_up_nor_stalls_its_neighbours() {
     for rule in stateful_rules() {
         for outlier in [1e2, 1e5, 1e15] {
             let (steady, mut spiked) = (vec![0.01; 256], vec![0.01; 256]);
@@ -147,15 +147,28 @@ fn an_outlier_does_not_blow_up_its_neighbours() {
             pair.feed(&[vec![steady.clone(); 5], vec![spiked], vec![steady; 30]].concat());
             let (exact, got) = (pair.f32.weights("w"), pair.q8.weights("w"));
             assert!(
-                exact.iter().zip(&got).all(|(exact, got)| (0.0..1.5).contains(&(got / exact))),
+                exact.iter().zip(&got).all(|(exact, got)| (0.25..2.5).contains(&(got / exact))),
                 "{rule:?} {outlier}"
             );
+            let neighbours = |weights: &[f32]| {
+                mean(&weights.chunks(16).flat_map(|block| &block[1..]).copied().collect::<Vec<_>>())
+            };
+            approx::assert_relative_eq!(neighbours(&got), neighbours(&exact), max_relative = 0.1);
             let kinds = rule.moments().into_iter().zip(pair.q8.state("w").moments);
             for (_, values) in kinds.filter(|(moment, _)| moment.kind == MomentKind::Square) {
                 assert!(values.iter().all(|&value| value > 0.0), "{rule:?} {outlier}");
             }
         }
     }
+}
+
+#[test]
+fn dying_units_do_not_coarsen_the_live_ones() {
+    let mut grads = noisy_gradients(256, 1.0);
+    grads[10..].iter_mut().flat_map(|grad| grad.iter_mut().step_by(2)).for_each(|g| *g = 0.0);
+    let mut pair = Pair::new(Config::new(AdaDelta::default()), 256);
+    pair.feed(&grads[..600]);
+    assert!(pair.drift() <= 0.08, "{}", pair.drift());
 }
 
 #[test]

@@ -68,9 +68,14 @@ pub fn run(args: &Args, adapter: &AdapterArgs, output: Output) -> Result<bool> {
     let mut cases = built_in_cases();
     cases.retain(|case| case.name.contains(&args.case));
     ensure!(!cases.is_empty(), "no case has `{}` in its name", args.case);
-    let gpu = adapter.open()?;
+
     let bar = progress(cases.len() as u64).with_message("verifying");
-    let rows = cases.par_iter().map(|case| try_case(&gpu, case).inspect(|_| bar.inc(1)));
+    // Most of the time goes to compiling, which some drivers do one kernel at a time for each device.
+    let shares = cases.chunks(cases.len().div_ceil(rayon::current_num_threads().min(4)));
+    let shares = shares.map(|share| Ok((adapter.open()?, share))).collect::<Result<Vec<_>>>()?;
+    let rows = shares.par_iter().flat_map_iter(|(gpu, share)| {
+        share.iter().map(|case| try_case(gpu, case).inspect(|_| bar.inc(1)))
+    });
     let rows = rows.collect::<Result<Vec<_>>>()?;
     drop(bar);
 
@@ -92,7 +97,7 @@ pub fn run(args: &Args, adapter: &AdapterArgs, output: Output) -> Result<bool> {
     let count = |outcome| rows.iter().filter(|row| row.outcome == outcome).count();
     let (ok, failed, refused) =
         (count(Outcome::Ok), count(Outcome::Failed), count(Outcome::Refused));
-    let identity = Identity::of(&gpu);
+    let identity = Identity::of(&shares[0].0);
     let text = format!(
         "{identity}\n\n{table}\n\nEach figure is the worst error as a share of its tolerance: 1 is the limit.\n\
          For bf16 and q8 the tolerance is one code, which stochastic rounding uses in full.\n\

@@ -20,6 +20,7 @@ const COLOURS: [RGBColor; 6] = [
 /// The rows are in order of size, with the same workloads at each.
 pub fn draw(path: &Path, rows: &[Row]) -> Result<()> {
     let (first, last) = (&rows[0], &rows[rows.len() - 1]);
+    let power = |row: &Row| (row.params as f64).log2();
     let workloads = rows.iter().filter(|row| row.params == first.params).count();
     let top = rows.iter().map(|row| row.gbps.max(row.ceiling_gbps)).fold(0.0, f64::max);
 
@@ -30,7 +31,7 @@ pub fn draw(path: &Path, rows: &[Row]) -> Result<()> {
         .caption(first.identity.to_string(), ("sans-serif", 16))
         .x_label_area_size(48)
         .y_label_area_size(60)
-        .build_cartesian_2d(first.params.ilog2()..last.params.ilog2(), 0.0..1.1 * top)?;
+        .build_cartesian_2d(power(first)..power(last).max(power(first) + 1.0), 0.0..1.1 * top)?;
     chart
         .configure_mesh()
         .max_light_lines(0)
@@ -42,8 +43,7 @@ pub fn draw(path: &Path, rows: &[Row]) -> Result<()> {
         .draw()?;
 
     let mut line = |label: String, colour: RGBColor, workload: usize, value: fn(&Row) -> f64| {
-        let points =
-            rows[workload..].iter().step_by(workloads).map(|row| (row.params.ilog2(), value(row)));
+        let points = rows[workload..].iter().step_by(workloads).map(|row| (power(row), value(row)));
         let style = colour.stroke_width(2);
         let series = chart.draw_series(LineSeries::new(points, style))?;
         series.label(label).legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], style));
@@ -51,7 +51,12 @@ pub fn draw(path: &Path, rows: &[Row]) -> Result<()> {
     };
     line("ceiling".into(), BLACK, 0, |row| row.ceiling_gbps)?;
     for (workload, colour) in (0..workloads).zip(COLOURS.into_iter().cycle()) {
-        line(rows[workload].rule.into(), colour, workload, |row| row.gbps)?;
+        line(
+            format!("{}, {:?}", rows[workload].rule, rows[workload].layout).to_lowercase(),
+            colour,
+            workload,
+            |row| row.gbps,
+        )?;
     }
     chart
         .configure_series_labels()

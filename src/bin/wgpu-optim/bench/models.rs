@@ -26,7 +26,7 @@ fn from_header(path: &str) -> Result<Vec<u64>> {
     file.read_exact(&mut prefix)?;
     let header: Metadata = serde_json::from_reader(file.take(u64::from_le_bytes(prefix)))?;
     let infos = header.offset_keys().into_iter().filter_map(|key| header.info(&key));
-    let counted = |dtype| !matches!(dtype, Dtype::BOOL | Dtype::U8 | Dtype::I32 | Dtype::I64);
+    let counted = |dtype: Dtype| dtype.to_string().contains('F');
     let lens = infos
         .filter(|info| counted(info.dtype))
         .map(|info| info.shape.iter().product::<usize>() as u64);

@@ -1,0 +1,90 @@
+//! From a Burn tensor down to a range of a wgpu buffer, and back.
+
+use burn::backend::fusion::NoOp;
+use burn::backend::ir::{BackendIr, InitOperationIr, OperationIr, OperationOutput};
+use burn::backend::{TensorMetadata, Wgpu};
+use burn::tensor::{DType, Tensor};
+use burn_cubecl::cubecl::server::ServerError;
+use burn_cubecl::cubecl::wgpu::{AutoCompiler, WgpuServer};
+use burn_cubecl::kernel::into_contiguous;
+use burn_cubecl::{CubeBackend, tensor::CubeTensor};
+use wgpu_optim::{Dtype, Error, Result, View};
+
+/// A tensor's values in row-major order, with every operation that makes them queued.
+pub(crate) struct Flat {
+    tensor: CubeTensor,
+    pub copied: bool,
+}
+
+impl Flat {
+    /// For a tensor that is only read. One that is not on a wgpu device gives `None`.
+    pub fn of<const D: usize>(tensor: Tensor<D>) -> Option<Self> {
+        let lazy = tensor.try_into_primitive::<Wgpu>().ok()?;
+        Some(Self::contiguous(lazy.client.clone().resolve_tensor_float::<CubeBackend>(lazy)))
+    }
+
+    /// For a tensor that the step writes, which must be on a wgpu device.
+    /// The tensor that comes back will have the new values, and no clone of the old one will.
+    pub fn exclusive<const D: usize>(tensor: Tensor<D>) -> (Self, Tensor<D>) {
+        let lazy = tensor.try_into_primitive::<Wgpu>().expect("it is where its gradient is");
+        let (client, stream) = (lazy.client.clone(), lazy.stream);
+        let mut flat = Self::contiguous(client.resolve_tensor_float::<CubeBackend>(lazy));
+        if !flat.copied && !flat.tensor.can_mut() {
+            flat = Self { tensor: flat.tensor.copy(), copied: true };
+        }
+        let handle = CubeBackend::float_tensor_handle(flat.tensor.clone());
+        let init = InitOperationIr::create(flat.tensor.shape(), flat.tensor.dtype, || {
+            client.register_tensor_handle(handle)
+        });
+        let lazy =
+            client.register(stream, OperationIr::Init(init), NoOp::<CubeBackend>::new()).output();
+        (flat, Tensor::from_primitive::<Wgpu>(lazy))
+    }
+
+    fn contiguous(tensor: CubeTensor) -> Self {
+        Self { copied: !tensor.is_contiguous(), tensor: into_contiguous(tensor) }
+    }
+}
+
+/// Views of tensors that Burn will neither move nor free while this lives.
+#[derive(Default)]
+pub(crate) struct Pinned {
+    pub views: Vec<View>,
+    guards: Vec<Box<dyn Send>>,
+}
+
+impl Pinned {
+    /// Also submits Burn's queued work, so that a step submitted next runs after it.
+    pub fn new<'a>(tensors: impl Iterator<Item = &'a Flat>) -> Result<Self> {
+        let tensors: Vec<_> = tensors.map(|flat| &flat.tensor).collect();
+        let Some(first) = tensors.first() else { return Ok(Self::default()) };
+        // One trip to the thread that owns the memory, instead of one for each tensor.
+        let pin_all = || {
+            let mut pinned = Self::default();
+            tensors.iter().try_for_each(|tensor| pinned.add(tensor))?;
+            first.client.flush().map(|()| pinned).map_err(failed)
+        };
+        first.client.exclusive(pin_all).map_err(failed)?
+    }
+
+    fn add(&mut self, tensor: &CubeTensor) -> Result<()> {
+        let dtype = match tensor.dtype {
+            DType::F32 | DType::Flex32 => Dtype::F32,
+            DType::F16 => Dtype::F16,
+            DType::BF16 => Dtype::Bf16,
+            other => return Err(Error::Invalid(format!("a step cannot take {other:?} tensors"))),
+        };
+        let guard = tensor
+            .client
+            .get_resource::<WgpuServer<AutoCompiler>>(tensor.handle.clone())
+            .map_err(failed)?;
+        let (memory, len) = (guard.resource(), tensor.shape().num_elements());
+        self.views.push(View::new(&memory.buffer, dtype, memory.offset, len as u64));
+        self.guards.push(Box::new(guard));
+        Ok(())
+    }
+}
+
+fn failed(error: ServerError) -> Error {
+    Error::Device { doing: "reaching Burn's memory", message: error.to_string() }
+}

@@ -1,0 +1,145 @@
+//! Going through a module's parameters.
+
+use std::collections::HashMap;
+
+use burn::module::{Module, ModuleMapper, ModuleVisitor, Param, ParamId};
+use burn::optim::GradientsParams;
+use burn::tensor::Tensor;
+use wgpu_optim::{Error, Result};
+
+use crate::memory::Flat;
+
+/// The name and length of each float parameter, for [`Config::tensors`](wgpu_optim::Config::tensors).
+///
+/// A name is the parameter's path, such as `layers.0.weight`. A tied one is listed once, by its first.
+pub fn parameters(module: &impl Module) -> Vec<(String, u64)> {
+    let mut listed: Vec<_> = census(module).into_values().collect();
+    listed.sort_by_key(|listing| listing.order);
+    listed.into_iter().map(|listing| (listing.name, listing.len)).collect()
+}
+
+struct Listing {
+    order: usize,
+    name: String,
+    len: u64,
+    /// More than one if it is tied.
+    places: usize,
+}
+
+#[derive(Default)]
+struct Census {
+    path: Vec<String>,
+
+    listings: HashMap<ParamId, Listing>,
+}
+
+fn census(module: &impl Module) -> HashMap<ParamId, Listing> {
+    let mut census = Census::default();
+    module.visit(&mut census);
+    census.listings
+}
+
+impl ModuleVisitor for Census {
+    fn enter_module(&mut self, name: &str, _container: &str) {
+        self.path.push(name.to_owned());
+    }
+
+    fn exit_module(&mut self, _name: &str, _container: &str) {
+        self.path.pop();
+    }
+
+    fn visit_float<const D: usize>(&mut self, param: &Param<Tensor<D>>) {
+        let (order, len) = (self.listings.len(), param.lazy_shape().num_elements() as u64);
+        let first = || Listing { order, name: self.path.join("."), len, places: 0 };
+        self.listings.entry(param.id).or_insert_with(first).places += 1;
+    }
+}
+
+/// A parameter that has a gradient.
+pub(crate) struct Taken {
+    pub id: ParamId,
+    pub name: String,
+    pub weights: Flat,
+    pub grad: Flat,
+}
+
+/// Gives back a module with the same values, whose weights are the memory in each [`Taken`].
+pub(crate) fn take<M: Module>(module: M, grads: GradientsParams) -> (M, Result<Vec<Taken>>) {
+    let mut taker =
+        Taker { listings: census(&module), grads, taken: Vec::new(), tied: Retie::default() };
+    let mut module = module.map(&mut taker);
+    if !taker.tied.0.is_empty() {
+        module = module.map(&mut taker.tied);
+    }
+    (module, taker.taken.into_iter().collect())
+}
+
+struct Taker {
+    listings: HashMap<ParamId, Listing>,
+    grads: GradientsParams,
+    taken: Vec<Result<Taken>>,
+    tied: Retie,
+}
+
+impl ModuleMapper for Taker {
+    fn map_float<const D: usize>(&mut self, param: Param<Tensor<D>>) -> Param<Tensor<D>> {
+        let Some(grad) = self.grads.remove::<D>(param.id) else { return param };
+        let (id, weights, mapper) = param.consume();
+        let listing = self.listings.get_mut(&id).expect("the census saw every parameter");
+        listing.places -= 1;
+        if listing.places > 0 {
+            // A tied weight's other places would count as clones and force a copy.
+            // All but the last hold the gradient, which has the right shape, until they are tied again.
+            self.grads.register(id, grad.clone());
+            self.tied.0.register(id, grad.clone());
+            return Param::from_mapped_value(id, grad, mapper);
+        }
+        let name = std::mem::take(&mut listing.name);
+        let fits = grad.device() == weights.device().inner() && grad.shape() == weights.shape();
+        let weights = match fits.then(|| Flat::of(grad)).flatten() {
+            Some(grad) => {
+                let (flat, weights) = with_autodiff_kept(weights, id, Flat::exclusive);
+                self.taken.push(Ok(Taken { id, name, weights: flat, grad }));
+                weights
+            }
+            None => {
+                let problem =
+                    "it and its gradient must have one shape, and be on one wgpu device".into();
+                self.taken.push(Err(Error::Tensor { name, problem }));
+                weights
+            }
+        };
+        if self.tied.0.remove::<D>(id).is_some() {
+            self.tied.0.register(id, weights.clone());
+        }
+        Param::from_mapped_value(id, weights, mapper)
+    }
+}
+
+/// Runs `replace` below the autodiff layer, and makes its result a leaf like the old one.
+fn with_autodiff_kept<const D: usize>(
+    weights: Tensor<D>,
+    id: ParamId,
+    replace: impl FnOnce(Tensor<D>) -> (Flat, Tensor<D>),
+) -> (Flat, Tensor<D>) {
+    let (tracked, distributed) = (weights.is_require_grad(), weights.is_distributed());
+    let checkpointing = weights.gradient_checkpointing_strategy();
+    let (flat, mut weights) = replace(weights.inner());
+    if let Some(strategy) = checkpointing {
+        weights = Tensor::from_inner(weights).with_gradient_checkpointing_strategy(strategy);
+    }
+    weights = if tracked { weights.require_grad() } else { weights };
+    (flat, if distributed { weights.set_distributed(id) } else { weights })
+}
+
+/// Puts each tied weight into all its places. Burn's container of gradients holds tensors of any rank.
+#[derive(Default)]
+struct Retie(GradientsParams);
+
+impl ModuleMapper for Retie {
+    fn map_float<const D: usize>(&mut self, param: Param<Tensor<D>>) -> Param<Tensor<D>> {
+        let Some(weights) = self.0.get::<D>(param.id) else { return param };
+        let (id, _, mapper) = param.consume();
+        Param::from_mapped_value(id, weights, mapper)
+    }
+}

@@ -1,0 +1,165 @@
+//! Optimizer state sharded over MPI ranks (ZeRO stage 1). `docs/sharding.md` is the guide.
+
+mod checkpoint;
+mod shares;
+
+pub use checkpoint::latest;
+
+use std::collections::HashSet;
+
+use mpi::collective::SystemOperation;
+use mpi::traits::{Communicator, CommunicatorCollectives};
+use wgpu_optim::{Bindings, Blocking, Checkpoint, Config, Gpu, Optimizer, Param, Rule, View};
+
+use shares::Shares;
+
+/// Why a collective call failed. When it fails on one rank, it fails on all.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// On this rank.
+    #[error(transparent)]
+    Optimizer(#[from] wgpu_optim::Error),
+    /// In the checkpoint's folder.
+    #[error("checkpoint folder: {0}")]
+    Io(#[from] std::io::Error),
+    /// Another rank has the cause.
+    #[error("rank {0} failed")]
+    Peer(i32),
+}
+
+/// A result with this crate's [`Error`](enum@Error).
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// One rank's part of an optimizer. Every rank has all the weights and gradients,
+/// and the state of only its share of the tensors.
+///
+/// Every call that can fail is collective: all ranks must make it, in the same order.
+pub struct Sharded<'a, R, C> {
+    world: &'a C,
+    gpu: Gpu,
+    optimizer: Optimizer<R>,
+    /// Of this rank's share.
+    bindings: Bindings,
+    shares: Shares,
+}
+
+impl<'a, R: Rule, C: Communicator> Sharded<'a, R, C> {
+    /// `config` describes the whole model, and `params` has the views of all its tensors.
+    pub fn new(world: &'a C, gpu: &Gpu, config: Config<R>, params: Vec<Param>) -> Result<Self> {
+        Self::resume(world, gpu, config, params, None)
+    }
+
+    /// Like [`new`](Self::new), with the state of a checkpoint from any number of ranks: see [`latest`].
+    pub fn resume(
+        world: &'a C,
+        gpu: &Gpu,
+        config: Config<R>,
+        params: Vec<Param>,
+        checkpoint: Option<Checkpoint>,
+    ) -> Result<Self> {
+        let shares = Shares::new(world, &config, params)?;
+        let elsewhere: HashSet<_> = shares.elsewhere().map(Param::name).collect();
+        let keep = |name: &str| !elsewhere.contains(name);
+        let config = config.retain(keep);
+        let optimizer = match checkpoint {
+            None => config.build(&gpu.device, &gpu.queue),
+            Some(all) => all.retain(keep).restore(config, &gpu.device, &gpu.queue).block_on(),
+        };
+        let made = optimizer
+            .and_then(|optimizer| Ok((optimizer.bind(shares.own().iter().cloned())?, optimizer)));
+        let (bindings, optimizer) = agree(world, made)?;
+        Ok(Self { world, gpu: gpu.clone(), optimizer, bindings, shares })
+    }
+
+    /// Averages the ranks' gradients, steps each share, and gives every rank the new weights.
+    /// The ranks clip by one global norm, and skip together.
+    pub fn step(&mut self) -> Result<()> {
+        let own = self.mean_of_own_grads()?;
+        let squares = agree(self.world, self.measure(&own))?;
+        let mut total = [0f32; 4];
+        self.world.all_reduce_into(&squares[..], &mut total[..], SystemOperation::sum());
+        let weights = agree(self.world, self.apply(&total))?;
+
+        let mut all = vec![0f32; self.shares.padded * self.world.size() as usize];
+        self.world.all_gather_into(&self.shares.pad(weights)[..], &mut all[..]);
+        let others = self.shares.by_rank.iter().zip(all.chunks(self.shares.padded)).enumerate();
+        let others = others.filter(|(rank, _)| *rank != self.shares.rank);
+        let writes = others
+            .flat_map(|(_, (params, values))| deal(params.iter().map(Param::weights), values));
+        agree(self.world, self.gpu.write_all(writes).block_on())
+    }
+
+    fn mean_of_own_grads(&self) -> Result<Vec<f32>> {
+        let (mut all, ranks) = (Vec::new(), self.world.size() as f32);
+        let read = self.shares.by_rank.iter().try_for_each(|params| {
+            all.extend(
+                self.shares.pad(self.gpu.read_all(params.iter().map(Param::grad)).block_on()?),
+            );
+            Ok::<_, Error>(())
+        });
+        agree(self.world, read)?;
+        // Divided first, so that the sum of finite gradients is finite.
+        all.iter_mut().for_each(|grad| *grad /= ranks);
+        let mut own = vec![0f32; self.shares.padded];
+        self.world.reduce_scatter_block_into(&all[..], &mut own[..], SystemOperation::sum());
+        Ok(own)
+    }
+
+    fn measure(&mut self, own_grads: &[f32]) -> Result<Vec<f32>> {
+        self.gpu
+            .write_all(deal(self.shares.own().iter().map(Param::grad), own_grads))
+            .block_on()?;
+        let mut encoder = self.gpu.device.create_command_encoder(&Default::default());
+        self.optimizer.record_measure(&mut encoder, &self.bindings)?;
+        self.gpu.queue.submit([encoder.finish()]);
+        Ok(self.gpu.read(&self.optimizer.squares()).block_on()?)
+    }
+
+    /// Returns this rank's new weights.
+    fn apply(&mut self, total_squares: &[f32]) -> Result<Vec<Vec<f32>>> {
+        self.gpu.write(&self.optimizer.squares(), total_squares).block_on()?;
+        let mut encoder = self.gpu.device.create_command_encoder(&Default::default());
+        self.optimizer.record_apply(&mut encoder, &self.bindings)?;
+        self.gpu.queue.submit([encoder.finish()]);
+        if self.optimizer.config().zeroes_grads() {
+            let grads = self.shares.elsewhere().map(Param::grad);
+            self.gpu
+                .write_all(grads.map(|grad| (grad, vec![0.0; grad.len as usize])))
+                .block_on()?;
+        }
+        Ok(self.gpu.read_all(self.shares.own().iter().map(Param::weights)).block_on()?)
+    }
+
+    /// This rank's optimizer, for its report and its loss scale, which are the same on all ranks.
+    pub fn optimizer(&self) -> &Optimizer<R> {
+        &self.optimizer
+    }
+
+    /// This rank's optimizer. Change hyper-parameters alike on all ranks.
+    pub fn optimizer_mut(&mut self) -> &mut Optimizer<R> {
+        &mut self.optimizer
+    }
+}
+
+/// Pairs each view with its run of the values.
+fn deal<'v>(
+    views: impl Iterator<Item = &'v View>,
+    mut values: &'v [f32],
+) -> impl Iterator<Item = (&'v View, &'v [f32])> {
+    views.map(move |view| {
+        (view, values.split_off(..view.len as usize).expect("a share fits its block"))
+    })
+}
+
+/// Makes a failure on one rank a failure on all, so that none is left waiting for it.
+fn agree<T>(world: &impl Communicator, outcome: Result<T, impl Into<Error>>) -> Result<T> {
+    let mut culprit = -1;
+    world.all_reduce_into(
+        &if outcome.is_ok() { -1 } else { world.rank() },
+        &mut culprit,
+        SystemOperation::max(),
+    );
+    let value = outcome.map_err(Into::into)?;
+    if culprit < 0 { Ok(value) } else { Err(Error::Peer(culprit)) }
+}
