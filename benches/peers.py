@@ -104,7 +104,9 @@ def matches(*, compiled: bool) -> list[Match]:
     if compiled:
         found += [
             Match("compiled Adam", partial(foreach, compiled=True), bare),
-            Match("compiled AdaDelta", partial(adadelta, compiled=True), "--rule adadelta --unchecked"),
+            Match(
+                "compiled AdaDelta", partial(adadelta, compiled=True), "--rule adadelta --unchecked"
+            ),
         ]
     if compiled and importlib.util.find_spec("optax"):
         found += [
@@ -156,9 +158,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     built = Path(__file__).parent.parent / "target/release/wgpu-optim"
     parser.add_argument("--binary", type=Path, default=built)
-    parser.add_argument("--size", type=int, default=1 << (28 if CUDA else 24), help="of the flat tensor")
+    parser.add_argument(
+        "--size", type=int, default=1 << (28 if CUDA else 24), help="of the flat tensor"
+    )
     parser.add_argument("--only", choices=["flat", "small"], help="one tensor, or 1,000 of 4,096")
-    parser.add_argument("--compiled", action="store_true", help="add torch.compile and Optax, on the flat tensor")
+    parser.add_argument(
+        "--compiled", action="store_true", help="add torch.compile and Optax, on the flat tensor"
+    )
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
     if not args.binary.exists():
@@ -177,9 +183,15 @@ def main() -> None:
         print(json.dumps({"setup": heading, "rows": rows}, indent=2))
         return
     print(f"{heading}\nmedians from call to completion\n")
-    print(f"{'shape':14} {'peer':25} {'peer ms':>9} {'our ms':>9} {'speedup':>8} {'of ceiling':>10}  our step")
+    print(
+        f"{'shape':14} {'peer':25} {'peer ms':>9} {'our ms':>9} {'speedup':>8} {'of ceiling':>10}  our step"
+    )
     for row in rows:
-        print("{shape:14} {peer:25} {peer_ms:9.3f} {our_ms:9.3f} {speedup:8.2f} {of_ceiling:10.0%}  {ours}".format(**row))
+        print(
+            "{shape:14} {peer:25} {peer_ms:9.3f} {our_ms:9.3f} {speedup:8.2f} {of_ceiling:10.0%}  {ours}".format(
+                **row
+            )
+        )
 
 
 if __name__ == "__main__":

@@ -61,7 +61,8 @@ def _describe(optimizer: optim.Optimizer, group: Json) -> tuple[Json, Json]:
     rule = _rule(optimizer)
     for option in rule.unsupported:
         _require(not group[option], f"wgpu-optim's {rule.name} has no `{option}`")
-    own = {"rule": rule.name} | {ours: group[theirs] for theirs, ours in rule.options.items()}
+    own: Json = {ours: group[theirs] for theirs, ours in rule.options.items()}
+    own["rule"] = rule.name
     if "betas" in group:
         own["beta1"], own["beta2"] = map(float, group["betas"])
     _require(own.get("eps", 1) >= 1e-16, "wgpu-optim needs an `eps` of at least 1e-16")

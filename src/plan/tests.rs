@@ -113,15 +113,15 @@ prop_compose! {
         ),
     ) -> Vec<Piece> {
         let mut ends = vec![0u64; buffers];
-        let place = |(entry, (len, shard, homes)): (usize, (u64, usize, [(usize, u64); 4]))| {
+        let places = tensors.into_iter().enumerate().map(|(entry, (len, shard, homes))| {
             let spans = widths.iter().zip(homes).map(|(&width, (buffer, alignment))| {
                 let start = ends[buffer % buffers].next_multiple_of(alignment);
                 ends[buffer % buffers] = start + len * width;
                 (buffer % buffers, start, width)
             });
             Piece { shard, ..run(entry, len, &spans.collect::<Vec<_>>()) }
-        };
-        tensors.into_iter().enumerate().map(place).collect()
+        });
+        places.collect()
     }
 }
 

@@ -154,7 +154,7 @@ impl Trace {
             optimizer.set_lr(self.lr(step))?;
             match &mut findings {
                 Some(findings) => findings.merge(audit_step(&mut optimizer, &params).await?),
-                None => drop(optimizer.step(&optimizer.bind(params)?)?),
+                None => _ = optimizer.step(&optimizer.bind(params)?)?,
             }
             progress(step);
         }

@@ -27,6 +27,8 @@ fn traces_from_pytorch_and_optax_pass_with_no_drift() {
     }
 }
 
+type Amend<'a> = &'a dyn Fn(Config<AnyRule>) -> Config<AnyRule>;
+
 prop_compose! {
     fn configs()(
         rule in select(every_rule()),
@@ -41,7 +43,7 @@ prop_compose! {
         let limits = wgpu::Limits { max_storage_buffer_binding_size, max_compute_workgroups_per_dimension, ..Default::default() };
         let tensors = lens.into_iter().enumerate().map(|(index, len)| (index.to_string(), len));
         let config = Config::new(rule).weight_decay(decay).tuning(tuning).limits(limits).tensors(tensors);
-        let options: [(bool, &dyn Fn(Config<AnyRule>) -> Config<AnyRule>); 6] = [
+        let options: [(bool, Amend); 6] = [
             (clip.is_some(), &|config| config.clip(clip.unwrap())),
             (maximize, &Config::maximize),
             (zero, &Config::zero_grads),

@@ -71,10 +71,13 @@ impl<R: Rule> FusedOptimizer<R> {
         grads: GradientsParams,
     ) -> Result<M, Box<Refused<M>>> {
         let (module, taken) = walk::take(module, grads);
-        match taken.and_then(|taken| self.submit(&lr.into(), taken)) {
-            Ok(()) => Ok(module),
-            Err(error) => Err(Box::new(Refused { module, error })),
-        }
+        let groups = self.optimizer.config().groups().to_vec();
+        let Err(error) = taken.and_then(|taken| self.submit(&lr.into(), taken)) else {
+            return Ok(module);
+        };
+        // A refused rate must not stay, or the optimizer could not even be saved.
+        self.optimizer.groups_mut().clone_from_slice(&groups);
+        Err(Box::new(Refused { module, error }))
     }
 
     fn submit(&mut self, lr: &ModuleLearningRate, taken: Vec<Taken>) -> Result<()> {

@@ -88,3 +88,30 @@ impl Pinned {
 fn failed(error: ServerError) -> Error {
     Error::Device { doing: "reaching Burn's memory", message: error.to_string() }
 }
+
+#[cfg(test)]
+mod tests {
+    use burn::tensor::Device;
+    use wgpu_optim::{Blocking, Gpu};
+
+    use super::*;
+
+    #[test]
+    fn pinned_views_are_unpadded_and_outlive_their_tensors_and_a_clean_up() {
+        let (device, setup) = Device::wgpu_options().init_with_setup().unwrap();
+        let filled =
+            |value: usize| Flat::of(Tensor::<1>::full([5], value as f32, &device)).unwrap();
+        let tensors: Vec<_> = (0..40).map(filled).collect();
+        let pinned = Pinned::new(tensors.iter().step_by(3)).unwrap();
+        drop(tensors);
+        device.memory_cleanup();
+        let _successors: Vec<_> = (100..200).map(filled).collect();
+        device.sync().unwrap();
+
+        let values =
+            Gpu::new(&setup.device, &setup.queue).read_all(&pinned.views).block_on().unwrap();
+        assert!(values.into_iter().eq((0..40).step_by(3).map(|value| vec![value as f32; 5])));
+        let alignment = u64::from(setup.device.limits().min_storage_buffer_offset_alignment);
+        assert!(alignment > 32 || pinned.views.iter().any(|view| view.offset % 256 != 0));
+    }
+}

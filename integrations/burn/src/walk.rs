@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use burn::module::{Module, ModuleMapper, ModuleVisitor, Param, ParamId};
 use burn::optim::GradientsParams;
-use burn::tensor::Tensor;
+use burn::tensor::{Shape, Tensor};
 use wgpu_optim::{Error, Result};
 
 use crate::memory::Flat;
@@ -15,15 +15,19 @@ use crate::memory::Flat;
 pub fn parameters(module: &impl Module) -> Vec<(String, u64)> {
     let mut listed: Vec<_> = census(module).into_values().collect();
     listed.sort_by_key(|listing| listing.order);
-    listed.into_iter().map(|listing| (listing.name, listing.len)).collect()
+    listed.into_iter().map(|listing| (listing.name, listing.shape.num_elements() as u64)).collect()
 }
 
 struct Listing {
     order: usize,
     name: String,
-    len: u64,
-    /// More than one if it is tied.
+    shape: Shape,
+    /// Whether it requires a gradient in any place. If so, places that do not are
+    /// frozen clones, such as a target network's, and are left as they are.
+    tracked: bool,
+    /// The places that a step changes: more than one if it is tied.
     places: usize,
+    shapes_agree: bool,
 }
 
 #[derive(Default)]
@@ -49,9 +53,22 @@ impl ModuleVisitor for Census {
     }
 
     fn visit_float<const D: usize>(&mut self, param: &Param<Tensor<D>>) {
-        let (order, len) = (self.listings.len(), param.lazy_shape().num_elements() as u64);
-        let first = || Listing { order, name: self.path.join("."), len, places: 0 };
-        self.listings.entry(param.id).or_insert_with(first).places += 1;
+        let (order, shape, tracked) =
+            (self.listings.len(), param.lazy_shape(), param.is_require_grad());
+        let first = || Listing {
+            order,
+            name: self.path.join("."),
+            shape: shape.clone(),
+            tracked,
+            places: 0,
+            shapes_agree: true,
+        };
+        let listing = self.listings.entry(param.id).or_insert_with(first);
+        if tracked && !listing.tracked {
+            (listing.tracked, listing.places) = (true, 0);
+        }
+        listing.places += usize::from(tracked == listing.tracked);
+        listing.shapes_agree &= shape == listing.shape;
     }
 }
 
@@ -65,8 +82,13 @@ pub(crate) struct Taken {
 
 /// Gives back a module with the same values, whose weights are the memory in each [`Taken`].
 pub(crate) fn take<M: Module>(module: M, grads: GradientsParams) -> (M, Result<Vec<Taken>>) {
-    let mut taker =
-        Taker { listings: census(&module), grads, taken: Vec::new(), tied: Retie::default() };
+    let listings = census(&module);
+    if let Some(Listing { name, .. }) = listings.values().find(|listing| !listing.shapes_agree) {
+        let problem =
+            "it is tied to a parameter of another shape: transpose it in `forward` instead".into();
+        return (module, Err(Error::Tensor { name: name.clone(), problem }));
+    }
+    let mut taker = Taker { listings, grads, taken: Vec::new(), tied: Retie::default() };
     let mut module = module.map(&mut taker);
     if !taker.tied.0.is_empty() {
         module = module.map(&mut taker.tied);
@@ -83,16 +105,21 @@ struct Taker {
 
 impl ModuleMapper for Taker {
     fn map_float<const D: usize>(&mut self, param: Param<Tensor<D>>) -> Param<Tensor<D>> {
-        let Some(grad) = self.grads.remove::<D>(param.id) else { return param };
+        let listing = self.listings.get_mut(&param.id).expect("the census saw every parameter");
+        let steps = param.is_require_grad() == listing.tracked;
+        let Some(grad) = steps.then(|| self.grads.remove::<D>(param.id)).flatten() else {
+            return param;
+        };
         let (id, weights, mapper) = param.consume();
-        let listing = self.listings.get_mut(&id).expect("the census saw every parameter");
         listing.places -= 1;
         if listing.places > 0 {
             // A tied weight's other places would count as clones and force a copy.
             // All but the last hold the gradient, which has the right shape, until they are tied again.
             self.grads.register(id, grad.clone());
             self.tied.0.register(id, grad.clone());
-            return Param::from_mapped_value(id, grad, mapper);
+            let stand_in =
+                if listing.tracked { Tensor::from_inner(grad).require_grad() } else { grad };
+            return Param::from_mapped_value(id, stand_in, mapper);
         }
         let name = std::mem::take(&mut listing.name);
         let fits = grad.device() == weights.device().inner() && grad.shape() == weights.shape();
@@ -138,7 +165,8 @@ struct Retie(GradientsParams);
 
 impl ModuleMapper for Retie {
     fn map_float<const D: usize>(&mut self, param: Param<Tensor<D>>) -> Param<Tensor<D>> {
-        let Some(weights) = self.0.get::<D>(param.id) else { return param };
+        let alike = |weights: &Tensor<D>| weights.is_require_grad() == param.is_require_grad();
+        let Some(weights) = self.0.get::<D>(param.id).filter(alike) else { return param };
         let (id, _, mapper) = param.consume();
         Param::from_mapped_value(id, weights, mapper)
     }

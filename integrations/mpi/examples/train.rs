@@ -1,12 +1,13 @@
 //! Fits weights to noisy targets on any number of ranks, saving as it goes and resuming if it can:
 //! `mpirun -n 2 target/debug/examples/train FOLDER STEPS`.
 //!
-//! Each rank leaves its outcome in FOLDER. For tests, `TRAIN_FAULT` is one of `nan`, `die`,
-//! `die-saving` and `bad-rate`, and strikes in step 4; `TRAIN_UNSHARDED` runs a plain optimizer.
+//! Each rank leaves its outcome in FOLDER. For tests, `TRAIN_FAULT` names a fault that
+//! strikes in step 4, and `TRAIN_UNSHARDED` runs a plain optimizer.
 
 use std::error::Error;
 use std::path::Path;
 
+use mpi::topology::SimpleCommunicator;
 use mpi::traits::Communicator;
 use wgpu_optim::verify::random_gradient;
 use wgpu_optim::{Adam, Blocking, Config, Dtype, Gpu, Param};
@@ -34,14 +35,17 @@ fn gradients(weights: &Weights, step: u64, examples: &[u64]) -> Weights {
     (0..).zip(weights).map(of_tensor).collect()
 }
 
-fn main() -> Result<(), Box<dyn Error>> {
+fn main() {
+    wgpu_optim_mpi::run(train);
+}
+
+fn train(world: &SimpleCommunicator) -> Result<(), Box<dyn Error>> {
     let [_, folder, steps] = &std::env::args().collect::<Vec<_>>()[..] else {
         return Err("usage: train FOLDER STEPS".into());
     };
-    let universe = mpi::initialize().ok_or("MPI is already initialised")?;
-    let world = universe.world();
+
     let (rank, ranks, steps) = (world.rank() as u64, world.size() as u64, steps.parse::<u64>()?);
-    let examples: Vec<_> = (0..BATCH).filter(|example| example % ranks == rank).collect();
+    let examples: Vec<_> = (0..BATCH).filter(|example| example % ranks == rank % BATCH).collect();
 
     let gpu = Gpu::open().block_on()?;
     let alloc = || gpu.alloc_packed(TENSORS.map(|(_, len)| (Dtype::F32, len)));
@@ -62,7 +66,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut plain = std::env::var_os("TRAIN_UNSHARDED")
         .map(|_| config.clone().build(&gpu.device, &gpu.queue))
         .transpose()?;
-    let mut sharded = Sharded::resume(&world, &gpu, config, params.clone().collect(), checkpoint)?;
+    let mut sharded = Sharded::resume(world, &gpu, config, params.clone().collect(), checkpoint)?;
 
     let mut now = start;
     for step in done + 1..=steps {
@@ -73,11 +77,14 @@ fn main() -> Result<(), Box<dyn Error>> {
             "nan" => own[0][7] = f32::NAN,
             "bad-rate" => sharded.optimizer_mut().groups_mut()[0].lr = -1.0,
             "die" => std::process::abort(),
+            "panic" => panic!("a test's panic"),
+            "error" => return Err("a test's error".into()),
+            "own-rate" => sharded.optimizer_mut().set_lr(0.5)?,
             _ => {}
         }
         gpu.write_all(grads.iter().zip(own)).block_on()?;
         match &mut plain {
-            Some(plain) => drop(plain.step(&plain.bind(params.clone())?)?),
+            Some(plain) => _ = plain.step(&plain.bind(params.clone())?)?,
             None => sharded.step()?,
         }
         now = gpu.read_all(&weights).block_on()?;
@@ -91,7 +98,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         (sharded.optimizer(), gpu.read_all(&grads).block_on()?.concat().iter().all(|&g| g == 0.0));
     let outcome = serde_json::json!({
         "state_bytes": optimizer.state_bytes(),
-        "skips": optimizer.report().block_on()?.skips,
+        "report": plain.as_ref().unwrap_or(optimizer).report().block_on()?,
         "resumed_at": done,
         "grads_zeroed": zeroed,
         "weights": now.concat(),

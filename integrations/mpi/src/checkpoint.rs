@@ -11,7 +11,8 @@ use atomic_write_file::AtomicWriteFile;
 use mpi::traits::Communicator;
 use wgpu_optim::{Blocking, Checkpoint, Rule};
 
-use crate::{Result, Sharded, agree};
+use crate::collective::{agree, from_first_rank};
+use crate::{Result, Sharded};
 
 const POINTER: &str = "latest";
 
@@ -42,7 +43,7 @@ fn file(folder: &Path, rank: u32) -> PathBuf {
 pub fn latest(root: impl AsRef<Path>) -> Result<Option<(Checkpoint, PathBuf)>> {
     let Some((save, ranks)) = read_pointer(root.as_ref())? else { return Ok(None) };
     let folder = folder(root.as_ref(), save);
-    Ok(Some((Checkpoint::open_all((0..ranks).map(|rank| file(&folder, rank)))?, folder)))
+    Ok(Some((open(&folder, ranks)?, folder)))
 }
 
 impl<R: Rule + serde::Serialize, C: Communicator> Sharded<'_, R, C> {
@@ -55,23 +56,41 @@ impl<R: Rule + serde::Serialize, C: Communicator> Sharded<'_, R, C> {
         root: impl AsRef<Path>,
         add_files: impl FnOnce(&Path) -> io::Result<()>,
     ) -> Result<()> {
-        let (root, rank) = (root.as_ref(), self.world.rank() as u32);
-        let last = agree(self.world, read_pointer(root))?.map(|(save, _)| save);
-        let save = last.map_or(0, |last| last + 1);
+        let (root, rank, ranks) =
+            (root.as_ref(), self.world.rank() as u32, self.world.size() as u32);
+        let number = agree(self.world, if rank == 0 { start_save(root) } else { Ok(0) })?;
+        let save = from_first_rank(self.world, number);
         let new = folder(root, save);
-        agree(self.world, fs::create_dir_all(&new))?;
         agree(self.world, self.optimizer.save(file(&new, rank)).block_on())?;
 
-        let publish = || -> io::Result<()> {
+        let publish = || -> Result<()> {
+            // Ranks whose hyper-parameters have parted ways write files that do not load together.
+            open(&new, ranks)?;
             add_files(&new)?;
             for entry in fs::read_dir(&new)? {
                 fs::File::open(entry?.path())?.sync_all()?;
             }
             let mut pointer = AtomicWriteFile::open(root.join(POINTER))?;
-            writeln!(pointer, "{save} {}", self.world.size())?;
+            writeln!(pointer, "{save} {ranks}")?;
             pointer.commit()?;
-            last.map_or(Ok(()), |last| fs::remove_dir_all(folder(root, last)))
+            Ok(save.checked_sub(1).map_or(Ok(()), |last| remove(&folder(root, last)))?)
         };
         agree(self.world, if rank == 0 { publish() } else { Ok(()) })
     }
+}
+
+/// Makes the next save's folder, empty even if a crash left one, and returns its number.
+fn start_save(root: &Path) -> io::Result<u64> {
+    let save = read_pointer(root)?.map_or(0, |(last, _)| last + 1);
+    remove(&folder(root, save))?;
+    fs::create_dir_all(folder(root, save))?;
+    Ok(save)
+}
+
+fn remove(folder: &Path) -> io::Result<()> {
+    if folder.exists() { fs::remove_dir_all(folder) } else { Ok(()) }
+}
+
+fn open(folder: &Path, ranks: u32) -> Result<Checkpoint> {
+    Ok(Checkpoint::open_all((0..ranks).map(|rank| file(folder, rank)))?)
 }

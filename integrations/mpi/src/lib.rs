@@ -1,16 +1,21 @@
 //! Optimizer state sharded over MPI ranks (ZeRO stage 1). `docs/sharding.md` is the guide.
 
 mod checkpoint;
+mod collective;
 mod shares;
 
 pub use checkpoint::latest;
+pub use collective::run;
 
 use std::collections::HashSet;
 
 use mpi::collective::SystemOperation;
 use mpi::traits::{Communicator, CommunicatorCollectives};
-use wgpu_optim::{Bindings, Blocking, Checkpoint, Config, Gpu, Optimizer, Param, Rule, View};
+use wgpu_optim::{
+    Bindings, Blocking, Checkpoint, Config, Dtype, Gpu, Optimizer, Param, Rule, View,
+};
 
+use collective::agree;
 use shares::Shares;
 
 /// Why a collective call failed. When it fails on one rank, it fails on all.
@@ -41,6 +46,8 @@ pub struct Sharded<'a, R, C> {
     optimizer: Optimizer<R>,
     /// Of this rank's share.
     bindings: Bindings,
+    /// The ranks' mean gradient for each tensor of the share. The caller's gradients are only read.
+    means: Vec<View>,
     shares: Shares,
 }
 
@@ -58,7 +65,8 @@ impl<'a, R: Rule, C: Communicator> Sharded<'a, R, C> {
         params: Vec<Param>,
         checkpoint: Option<Checkpoint>,
     ) -> Result<Self> {
-        let shares = Shares::new(world, &config, params)?;
+        agree(world, shares::check(world, gpu, &config, &params, checkpoint.is_some()))?;
+        let shares = Shares::new(world, params)?;
         let elsewhere: HashSet<_> = shares.elsewhere().map(Param::name).collect();
         let keep = |name: &str| !elsewhere.contains(name);
         let config = config.retain(keep);
@@ -66,10 +74,18 @@ impl<'a, R: Rule, C: Communicator> Sharded<'a, R, C> {
             None => config.build(&gpu.device, &gpu.queue),
             Some(all) => all.retain(keep).restore(config, &gpu.device, &gpu.queue).block_on(),
         };
-        let made = optimizer
-            .and_then(|optimizer| Ok((optimizer.bind(shares.own().iter().cloned())?, optimizer)));
-        let (bindings, optimizer) = agree(world, made)?;
-        Ok(Self { world, gpu: gpu.clone(), optimizer, bindings, shares })
+        let made = optimizer.and_then(|optimizer| {
+            let means =
+                gpu.alloc_packed(shares.own().iter().map(|param| (Dtype::F32, param.grad().len)))?;
+            let params = shares
+                .own()
+                .iter()
+                .zip(&means)
+                .map(|(param, mean)| (param.name(), param.weights().clone(), mean.clone()));
+            Ok((optimizer.bind(params)?, means, optimizer))
+        });
+        let (bindings, means, optimizer) = agree(world, made)?;
+        Ok(Self { world, gpu: gpu.clone(), optimizer, bindings, means, shares })
     }
 
     /// Averages the ranks' gradients, steps each share, and gives every rank the new weights.
@@ -107,9 +123,7 @@ impl<'a, R: Rule, C: Communicator> Sharded<'a, R, C> {
     }
 
     fn measure(&mut self, own_grads: &[f32]) -> Result<Vec<f32>> {
-        self.gpu
-            .write_all(deal(self.shares.own().iter().map(Param::grad), own_grads))
-            .block_on()?;
+        self.gpu.write_all(deal(self.means.iter(), own_grads)).block_on()?;
         let mut encoder = self.gpu.device.create_command_encoder(&Default::default());
         self.optimizer.record_measure(&mut encoder, &self.bindings)?;
         self.gpu.queue.submit([encoder.finish()]);
@@ -123,7 +137,7 @@ impl<'a, R: Rule, C: Communicator> Sharded<'a, R, C> {
         self.optimizer.record_apply(&mut encoder, &self.bindings)?;
         self.gpu.queue.submit([encoder.finish()]);
         if self.optimizer.config().zeroes_grads() {
-            let grads = self.shares.elsewhere().map(Param::grad);
+            let grads = self.shares.by_rank.iter().flatten().map(Param::grad);
             self.gpu
                 .write_all(grads.map(|grad| (grad, vec![0.0; grad.len as usize])))
                 .block_on()?;
@@ -150,16 +164,4 @@ fn deal<'v>(
     views.map(move |view| {
         (view, values.split_off(..view.len as usize).expect("a share fits its block"))
     })
-}
-
-/// Makes a failure on one rank a failure on all, so that none is left waiting for it.
-fn agree<T>(world: &impl Communicator, outcome: Result<T, impl Into<Error>>) -> Result<T> {
-    let mut culprit = -1;
-    world.all_reduce_into(
-        &if outcome.is_ok() { -1 } else { world.rank() },
-        &mut culprit,
-        SystemOperation::max(),
-    );
-    let value = outcome.map_err(Into::into)?;
-    if culprit < 0 { Ok(value) } else { Err(Error::Peer(culprit)) }
 }

@@ -1,11 +1,13 @@
 //! Which rank owns which tensors.
 
+use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use mpi::traits::{Communicator, Root};
-use wgpu_optim::{Config, Error, Param, Rule, balanced_split};
+use mpi::traits::Communicator;
+use wgpu_optim::{Config, Error, Gpu, Param, Rule, Sgd, balanced_split};
 
-use crate::{Result, agree};
+use crate::Result;
+use crate::collective::{agree, from_first_rank};
 
 pub(crate) struct Shares {
     pub rank: usize,
@@ -15,15 +17,11 @@ pub(crate) struct Shares {
 }
 
 impl Shares {
-    pub fn new<R: Rule>(
-        world: &impl Communicator,
-        config: &Config<R>,
-        params: Vec<Param>,
-    ) -> Result<Self> {
+    pub fn new(world: &impl Communicator, params: Vec<Param>) -> Result<Self> {
         let lens: Vec<_> = params.iter().map(|param| param.weights().len).collect();
         let mut by_rank = vec![Vec::new(); world.size() as usize];
         let ranks = by_rank.len().try_into().expect("there is a rank");
-        let checked = check(world, config, &params);
+
         for (param, owner) in params.into_iter().zip(balanced_split(&lens, ranks)) {
             by_rank[owner].push(param);
         }
@@ -36,7 +34,7 @@ impl Shares {
                 "MPI counts in 32 bits: the ranks' padded shares must total under 2^31".into(),
             )),
         };
-        agree(world, checked.and(countable))?;
+        agree(world, countable)?;
         Ok(Self { rank: world.rank() as usize, by_rank, padded })
     }
 
@@ -60,33 +58,36 @@ impl Shares {
     }
 }
 
-/// The views must be the config's tensors, and those must be rank 0's.
-fn check<R: Rule>(
+/// Every rank must describe the same run, and the views must suit it.
+pub(crate) fn check<R: Rule>(
     world: &impl Communicator,
+    gpu: &Gpu,
     config: &Config<R>,
     params: &[Param],
+    resumes: bool,
 ) -> Result<(), Error> {
     let mut hasher = DefaultHasher::new();
-    params.iter().for_each(|param| (param.name(), param.weights().len).hash(&mut hasher));
-    let mut first_ranks = hasher.finish();
-    world.process_at_rank(0).broadcast_into(&mut first_ranks);
-    if first_ranks != hasher.finish() {
+    (format!("{config:?}"), params.iter().map(Param::name).collect::<Vec<_>>(), resumes)
+        .hash(&mut hasher);
+    if from_first_rank(world, hasher.finish()) != hasher.finish() {
         return Err(Error::Invalid(
-            "this rank's tensors, or their order, differ from rank 0's".into(),
+            "this rank's config, order of tensors or use of a checkpoint differs from rank 0's"
+                .into(),
         ));
     }
-    let mut unbound: std::collections::HashMap<_, _> = config.lens().collect();
-    for param in params {
-        let plain = Param::new(param.name(), param.weights().clone(), param.grad().clone());
-        let problem = match unbound.remove(param.name()) {
-            _ if *param != plain => "a copy or an average would be kept up on its owner only",
-            Some(len) if len == param.weights().len && len == param.grad().len => continue,
-            _ => "it must be registered, with the length of its views, and be given once",
-        };
-        return Err(Error::Tensor { name: param.name().into(), problem: problem.into() });
+    let refuse = |name: &str, problem: &str| {
+        Err(Error::Tensor { name: name.into(), problem: problem.into() })
+    };
+    let plain =
+        |param: &Param| Param::new(param.name(), param.weights().clone(), param.grad().clone());
+    if let Some(param) = params.iter().find(|param| **param != plain(param)) {
+        return refuse(param.name(), "a copy or an average would be kept up on its owner only");
     }
-    match unbound.into_keys().min() {
-        Some(name) => Err(Error::Tensor { name: name.into(), problem: "it has no views".into() }),
-        None => Ok(()),
+    let given: HashSet<_> = params.iter().map(Param::name).collect();
+    if let Some((name, _)) = config.lens().find(|(name, _)| !given.contains(name)) {
+        return refuse(name, "it has no views");
     }
+    // A rank binds only its share. An optimizer with no state checks all the views, overlaps included.
+    let checker = Config::new(Sgd::default()).unchecked().tensors(config.lens());
+    checker.build(&gpu.device, &gpu.queue)?.bind(params.iter().cloned()).map(drop)
 }

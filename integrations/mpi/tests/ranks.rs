@@ -46,7 +46,9 @@ fn assert_same_weights(outcomes: &[Value], expected: &Value) {
     let weights =
         |outcome: &Value| serde_json::from_value::<Vec<f32>>(outcome["weights"].clone()).unwrap();
     assert!(weights(expected).iter().all(|&p| p < 0.9));
+    let norm = |outcome: &Value| outcome["report"]["norm"].as_f64().unwrap();
     for outcome in outcomes {
+        assert!((norm(outcome) / norm(expected) - 1.0).abs() < 1e-6);
         assert!(
             weights(outcome)
                 .iter()
@@ -61,7 +63,7 @@ fn assert_same_weights(outcomes: &[Value], expected: &Value) {
 fn any_number_of_ranks_gives_the_unsharded_weights_from_a_share_of_the_state() {
     let expected = unsharded(6, "");
     let whole = expected["state_bytes"].as_u64().unwrap();
-    for (ranks, largest_share) in [(1, 1.0), (2, 0.55), (4, 0.37)] {
+    for (ranks, largest_share) in [(1, 1.0), (2, 0.55), (4, 0.37), (8, 0.37)] {
         let outcomes = fresh(ranks, 6, &[]);
         assert_same_weights(&outcomes, &expected);
         let bytes: Vec<_> =
@@ -76,7 +78,7 @@ fn any_number_of_ranks_gives_the_unsharded_weights_from_a_share_of_the_state() {
 #[test]
 fn a_nan_on_one_rank_skips_the_step_on_all() {
     let outcomes = fresh(4, 5, &[("TRAIN_FAULT", "nan")]);
-    assert!(outcomes.iter().all(|outcome| outcome["skips"] == 1));
+    assert!(outcomes.iter().all(|outcome| outcome["report"]["skips"] == 1));
     assert_same_weights(&outcomes, &unsharded(5, "nan"));
 }
 
@@ -95,13 +97,23 @@ fn a_checkpoint_from_two_ranks_resumes_on_four_and_on_one() {
 #[test]
 fn a_rank_that_dies_or_fails_ends_the_job_and_the_last_checkpoint_loads() {
     let expected = unsharded(6, "");
-    for (fault, words) in [("die", "signal 6"), ("die-saving", "signal 6"), ("bad-rate", "Peer(1)")]
-    {
+    let faults = [
+        ("die", "signal 6"),
+        ("die-saving", "signal 6"),
+        ("bad-rate", "error on rank"),
+        ("own-rate", "error on rank"),
+        ("panic", "a test's panic"),
+        ("error", "a test's error"),
+    ];
+    for (fault, words) in faults {
         let folder = tempfile::tempdir().unwrap();
         let output = mpirun(2, folder.path(), 6, &[("TRAIN_FAULT", fault)]);
         let said =
             String::from_utf8_lossy(&output.stderr) + String::from_utf8_lossy(&output.stdout);
-        assert!(!output.status.success() && said.contains(words), "{fault}: {said}");
+        assert!(
+            !output.status.success() && !said.contains("time limit") && said.contains(words),
+            "{fault}: {said}"
+        );
         let outcomes = train(2, folder.path(), 6, &[]);
         assert_eq!(outcomes[0]["resumed_at"], 3);
         assert_same_weights(&outcomes, &expected);

@@ -76,7 +76,7 @@ fn adam_follows_burns_for_fifty_steps() {
         theirs.tied = theirs.embedding.weight.clone();
         let grads = ours.grads(step, &shared.device);
         ours = fused.step(1e-3, ours, grads);
-        assert_eq!(fused.copies().weights, 0, "step {step}");
+        assert!(fused.copies().weights == 0 && fused.copies().grads > 0, "step {step}");
     }
     let (theirs, got) = (values(&theirs), values(&ours));
     let largest = |a: &[f32], b: &[f32]| {
@@ -102,15 +102,18 @@ fn a_saved_run_resumes_to_the_same_bits() {
     let halfway = train(&mut optimizer, module, 0..3);
     let file = tempfile::NamedTempFile::new().unwrap();
     optimizer.inner().save(&file).block_on().unwrap();
-    let unbroken = train(&mut optimizer, halfway.clone(), 3..6);
+    let mut resumed = Mixed::new(&shared.device).load_record(halfway.clone().into_record());
+// Burn loads each place as a leaf of its own, and its backward pass would then split the gradient.
+resumed.tied = resumed.embedding.weight.clone();
+    let unbroken = train(&mut optimizer, halfway, 3..6);
 
     let loaded = Checkpoint::open(&file).unwrap().load(
-        parameters(&halfway),
+        parameters(&resumed),
         &shared.gpu.device,
         &shared.gpu.queue,
     );
     assert_eq!(
-        values(&train(&mut loaded.block_on().unwrap().into(), halfway, 3..6)),
+        values(&train(&mut loaded.block_on().unwrap().into(), resumed, 3..6)),
         values(&unbroken)
     );
 }
@@ -241,5 +244,38 @@ fn a_schedulers_groups_map_to_ours() {
     assert_eq!(
         values(&optimizer.step(scheduler.step(), refused.module, given)),
         [RAMP, RAMP.map(|x| 0.5 * x)].concat()
+    );
+}
+
+#[test]
+fn a_frozen_clone_is_not_a_tie() {
+    let shared = shared();
+    let a = Param::from_tensor(ramp(&shared.device));
+    let mut pair = Pair { b: a.clone().set_require_grad(false), a };
+    let mut optimizer = shared.fused(ascent(), &pair);
+    for _ in 0..2 {
+        let grads =
+            GradientsParams::from_grads((pair.a.val() * pair.b.val()).sum().backward(), &pair);
+        pair = optimizer.step(1.0, pair, grads);
+    }
+    assert_eq!(values(&pair), [RAMP.map(|x| 3.0 * x), RAMP].concat());
+}
+
+#[test]
+fn a_refused_step_loses_nothing() {
+    let shared = shared();
+    let pair = Pair::zeros(&shared.device);
+    let mut optimizer = shared.fused(ascent(), &pair);
+    let grads = pair.grads([Some(ramp(&shared.device)), None]);
+    let refused = optimizer.try_step(f64::NAN, pair, grads).unwrap_err();
+    assert_eq!(values(&refused.module), [0.0; 12]);
+    optimizer.inner().save(tempfile::NamedTempFile::new().unwrap()).block_on().unwrap();
+
+    let a = Param::from_tensor(ramp(&shared.device));
+    let pair = Pair { b: a.clone().map(Tensor::transpose), a };
+    let (before, grads) = (values(&pair), pair.grads([Some(ramp(&shared.device)), None]));
+    let refused = optimizer.try_step(1.0, pair, grads).unwrap_err();
+    assert!(
+        refused.error.to_string().contains("another shape") && values(&refused.module) == before
     );
 }
