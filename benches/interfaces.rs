@@ -48,8 +48,9 @@ fn trace_of(tensors: &[Vec<f32>]) -> Result<tempfile::NamedTempFile> {
 fn time_all(gpu: &Gpu, workload: &Workload) -> Result<Column> {
     let Gpu { device, queue } = gpu;
     let wait = || anyhow::Ok(device.poll(wgpu::PollType::wait_indefinitely())?);
-    let rig = workload.build_random(gpu)?;
-    let (config, params) = (rig.optimizer.config().clone(), rig.params);
+    // Newer lavapipe maps memory for each bind group, and runs out past 65,000: keep one set at a time.
+    let (config, params) =
+        workload.build_random(gpu).map(|rig| (rig.optimizer.config().clone(), rig.params))?;
     let grads: Vec<_> = params.iter().map(|param| random_gradient(param.grad().len, 1)).collect();
     let (file, trace) = (tempfile::NamedTempFile::new()?, trace_of(&grads)?);
 
@@ -73,6 +74,7 @@ fn time_all(gpu: &Gpu, workload: &Workload) -> Result<Column> {
         ("record", best(3, || record(false))?),
         ("record, finish", best(3, || record(true))?),
     ]);
+    drop(bindings);
     column.extend([
         ("upload", best(3, || Ok(gpu.write_all(views().zip(&grads)).block_on()?))?),
         ("readback", best(3, || Ok(gpu.read_all(views()).block_on()?))?),

@@ -64,7 +64,9 @@ fn judge() {
 // In a sharded step this runs twice, and the caller adds up the ranks' sums in between.
 @compute @workgroup_size(THREADS)
 fn decide(@builtin(local_invocation_index) thread: u32) {
-    let total = total_of(0u, launch.first, thread);
+    // The count is not taken from `launch`: for a loop with a uniform bound,
+    // lavapipe 22.3 compiles the kernel again at every dispatch.
+    let total = total_of(1u, table[0].x, thread);
     if thread == 0u && launch.omits != OMITS_TOTAL {
         status.sums = total;
     }

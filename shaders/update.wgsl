@@ -67,7 +67,7 @@ fn advance(weights: vec4u, grad: vec4u, state: ptr<function, State>, o: Orders) 
     let pulled = bitcast<vec4f>(weights & vec4u(o.decay_mask));
     let change = o.lr * (direction(g + o.l2 * pulled, state, o.hyper) + o.decoupled * pulled);
     // Subtracting zero could still flush a subnormal weight or flip a zero's sign.
-    return select(bitcast<vec4u>(p - change), weights, magnitude(bitcast<vec4u>(change)) == vec4u(0u));
+    return select(bitcast<vec4u>(p - change), weights, change == vec4f(0.0));
 }
 
 // Moves the weights' average toward them. One that has arrived stays, even at infinity.

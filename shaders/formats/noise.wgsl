@@ -21,19 +21,21 @@ struct Dice {
 
 // Eight elements share one hash and take evenly spread offsets from it.
 // Each is still uniform, which is all that unbiased rounding needs.
-fn spread(key: u32, dice: Dice, quad: u32) -> vec4u {
-    let octet = mix_bits(key ^ (dice.first_octet + quad / 2u));
-    return octet + (vec4u(0u, 1u, 2u, 3u) + 4u * (quad % 2u)) * GOLDEN;
+fn quad_noise(key: u32, dice: Dice, quad: u32) -> u32 {
+    return mix_bits(key ^ (dice.first_octet + quad / 2u)) + 4u * (quad % 2u) * GOLDEN;
 }
 
 // Fresh in every step.
 fn weight_noise(dice: Dice, quad: u32) -> vec4u {
-    return spread(mix_bits(dice.key ^ mix_bits(dice.step)), dice, quad);
+    return quad_noise(mix_bits(dice.key ^ mix_bits(dice.step)), dice, quad) + vec4u(0u, 1u, 2u, 3u) * GOLDEN;
 }
 
+// One draw for each four elements of a q8 block, which saves a sixteenth of its arithmetic.
+//
 // An average sums its rounding errors, so where steps are paired the second
 // takes the opposite of the first's noise, and that part of the errors cancels.
-fn moment_noise(dice: Dice, moment: u32, quad: u32) -> vec4u {
-    let key = mix_bits(dice.key + moment + 1u) ^ mix_bits(dice.step >> dice.paired);
-    return spread(mix_bits(key), dice, quad) ^ vec4u(0u - (dice.step & dice.paired));
+fn moment_noise(dice: Dice, moment: u32) -> vec4u {
+    let key = mix_bits(mix_bits(dice.key + moment + 1u) ^ mix_bits(dice.step >> dice.paired));
+    let draws = vec4u(quad_noise(key, dice, 0u), quad_noise(key, dice, 1u), quad_noise(key, dice, 2u), quad_noise(key, dice, 3u));
+    return draws ^ vec4u(0u - (dice.step & dice.paired));
 }

@@ -2,18 +2,24 @@
 // docs/q8.md describes the three codes; src/state/q8.rs is the host's twin.
 
 struct Coded {
-    codes: vec4u,
+    codes: Block,
     scale: u32,
 }
 
-const BYTE_SHIFTS = vec4u(0u, 8u, 16u, 24u);
-
-fn split_bytes(word: u32) -> vec4u {
-    return (vec4u(word) >> BYTE_SHIFTS) & vec4u(0xffu);
+fn split_bytes(words: vec4u) -> Block {
+    return Block(
+#for q in range(4)
+        vec4u(words[{{ q }}] & 0xffu, extractBits(words[{{ q }}], 8u, 8u), extractBits(words[{{ q }}], 16u, 8u), words[{{ q }}] >> 24u),
+#endfor
+    );
 }
 
-fn join_bytes(bytes: vec4u) -> u32 {
-    return bytes.x + (bytes.y << 8u) + (bytes.z << 16u) + (bytes.w << 24u);
+fn join_bytes(bytes: Block) -> vec4u {
+    return vec4u(
+#for q in range(4)
+        bytes[{{ q }}].x + (bytes[{{ q }}].y << 8u) + (bytes[{{ q }}].z << 16u) + (bytes[{{ q }}].w << 24u),
+#endfor
+    );
 }
 
 // The `square` and `signed` codes count steps of 2^shift along the bits of an
@@ -56,8 +62,8 @@ fn fit_scale(sizes: Block, top: u32) -> u32 {
     return (base >> 15u) | coarseness;
 }
 
-fn grid_codes(sizes: vec4u, grid: Grid, noise: vec4u) -> vec4i {
-    let dithered = sizes - grid.base + (noise >> vec4u(32u - grid.shift));
+fn grid_codes(sizes: vec4u, grid: Grid, noise: u32) -> vec4i {
+    let dithered = sizes + ((noise >> (32u - grid.shift)) - grid.base);
     return bitcast<vec4i>(dithered) >> vec4u(grid.shift);
 }
 
@@ -70,33 +76,33 @@ fn sizes_of(values: Block) -> Block {
 }
 
 // A positive value below the grid is raised onto it: a divisor never becomes zero.
-fn encode_square(values: Block, noise: Block) -> Coded {
+fn encode_square(values: Block, noise: vec4u) -> Coded {
     let sizes = sizes_of(values);
-    var coded = Coded(vec4u(), fit_scale(sizes, 255u));
+    var coded = Coded(Block(), fit_scale(sizes, 255u));
 #for q in range(4)
     let codes{{ q }} = max(grid_codes(sizes[{{ q }}], grid_of(coded.scale), noise[{{ q }}]), vec4i(1));
-    coded.codes[{{ q }}] = join_bytes(min(vec4u(codes{{ q }}), sizes[{{ q }}]));
+    coded.codes[{{ q }}] = min(vec4u(codes{{ q }}), sizes[{{ q }}]);
 #endfor
     return coded;
 }
 
 fn decode_square(coded: Coded, quad: u32) -> vec4f {
-    return bitcast<vec4f>(grid_sizes(split_bytes(coded.codes[quad]), grid_of(coded.scale)));
+    return bitcast<vec4f>(grid_sizes(coded.codes[quad], grid_of(coded.scale)));
 }
 
 // A value below the grid becomes zero: a step never grows to an outlier's scale.
-fn encode_signed(values: Block, noise: Block) -> Coded {
+fn encode_signed(values: Block, noise: vec4u) -> Coded {
     let sizes = sizes_of(values);
-    var coded = Coded(vec4u(), fit_scale(sizes, 127u));
+    var coded = Coded(Block(), fit_scale(sizes, 127u));
 #for q in range(4)
     let codes{{ q }} = max(grid_codes(sizes[{{ q }}], grid_of(coded.scale), noise[{{ q }}]), vec4i(0));
-    coded.codes[{{ q }}] = join_bytes(vec4u(codes{{ q }}) | ((values[{{ q }}] >> vec4u(24u)) & vec4u(0x80u)));
+    coded.codes[{{ q }}] = vec4u(codes{{ q }}) | ((values[{{ q }}] >> vec4u(24u)) & vec4u(0x80u));
 #endfor
     return coded;
 }
 
 fn decode_signed(coded: Coded, quad: u32) -> vec4f {
-    let codes = split_bytes(coded.codes[quad]);
+    let codes = coded.codes[quad];
     let sizes = grid_sizes(codes & vec4u(0x7fu), grid_of(coded.scale));
     return bitcast<vec4f>(sizes | ((codes & vec4u(0x80u)) << vec4u(24u)));
 }
@@ -109,24 +115,25 @@ fn half_exponent(square: vec4f) -> vec4u {
     return (bitcast<vec4u>(square) >> vec4u(1u)) & vec4u(0x3f800000u);
 }
 
-fn encode_ratio(values: Block, noise: Block, squares: Coded) -> Coded {
+fn encode_ratio(values: Block, noise: vec4u, squares: Coded) -> Coded {
 #for q in range(4)
     let per_unit{{ q }} = bitcast<vec4f>((190u << 23u) - half_exponent(decode_square(squares, {{ q }}u)));
     let x{{ q }} = clamp(bitcast<vec4f>(values[{{ q }}]) * per_unit{{ q }}, vec4f(-RATIO_LIMIT), vec4f(RATIO_LIMIT));
 #endfor
     let peak = bitcast<f32>(largest(bitcast<vec4u>(max(max(abs(x0), abs(x1)), max(abs(x2), abs(x3))))));
     // The size of one code, rounded well up to a bf16.
-    var coded = Coded(vec4u(), (bitcast<u32>(max(peak / 127.0, 0x1p-100f)) >> 16u) + 2u);
-    let to_fixed = 65536.0 / bitcast<f32>(coded.scale << 16u);
+    var coded = Coded(Block(), (bitcast<u32>(max(peak / 127.0, 0x1p-100f)) >> 16u) + 2u);
+    let per_code = 1.0 / bitcast<f32>(coded.scale << 16u);
+    // From 128 up to 129, so that cutting off the fraction rounds down, and zero stays zero.
+    let offsets = bitcast<vec4f>(vec4u(0x43000000u) | (noise >> vec4u(16u)));
 #for q in range(4)
-    let fixed{{ q }} = bitcast<vec4u>(vec4i(x{{ q }} * to_fixed)) + (noise[{{ q }}] >> vec4u(16u));
-    coded.codes[{{ q }}] = join_bytes((fixed{{ q }} >> vec4u(16u)) & vec4u(0xffu));
+    coded.codes[{{ q }}] = vec4u(x{{ q }} * per_code + offsets[{{ q }}]) ^ vec4u(0x80u);
 #endfor
     return coded;
 }
 
 fn decode_ratio(coded: Coded, quad: u32, squares: Coded) -> vec4f {
-    let codes = bitcast<vec4i>(vec4u(coded.codes[quad]) << (24u - BYTE_SHIFTS)) >> vec4u(24u);
+    let codes = extractBits(bitcast<vec4i>(coded.codes[quad]), 0u, 8u);
     let unit = bitcast<vec4f>(half_exponent(decode_square(squares, quad)) + (64u << 23u));
     return vec4f(codes) * bitcast<f32>(coded.scale << 16u) * unit;
 }

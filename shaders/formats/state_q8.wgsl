@@ -14,7 +14,7 @@ fn load_state(piece: Piece, block: u32) -> States {
 #endfor
 #for moment in moments
 #set i = moment.index
-    let coded{{ i }} = Coded(planes[{{ i }}u * launch.plane_rows + at], (pair{{ i // 2 }} >> {{ i % 2 * 16 }}u) & 0xffffu);
+    let coded{{ i }} = Coded(split_bytes(planes[{{ i }}u * launch.plane_rows + at]), (pair{{ i // 2 }} >> {{ i % 2 * 16 }}u) & 0xffffu);
 #endfor
     var states: States;
 #for moment in moments
@@ -46,16 +46,12 @@ fn store_state(piece: Piece, block: u32, states: States, dice: Dice) {
             live_lanes(piece, block * BLOCK + {{ 4 * q }}u, states[{{ q }}].{{ moment.name }}),
 #endfor
         ),
-        Block(
-#for q in range(4)
-            moment_noise(dice, {{ i }}u, {{ q }}u),
-#endfor
-        ),
+        moment_noise(dice, {{ i }}u),
 #if moment.code == "ratio"
         coded{{ first_square }},
 #endif
     );
-    planes[{{ i }}u * launch.plane_rows + at] = coded{{ i }}.codes;
+    planes[{{ i }}u * launch.plane_rows + at] = join_bytes(coded{{ i }}.codes);
     pairs[{{ i // 2 }}] |= coded{{ i }}.scale << {{ i % 2 * 16 }}u;
 #endfor
 #for word in range(scale_words)

@@ -3,7 +3,7 @@
 
 // Where a dispatch finds its work in the table.
 struct Launch {
-    first: u32,        // word of the first tile, or row of the first entry: the partial sums end there
+    first: u32,        // word of the first tile, or row of the first entry
     count: u32,        // of tiles, or of entries
     plane_rows: u32,   // update: rows from one moment of the state to the next
     omits: u32,        // control: which part of its work to leave out

@@ -1,8 +1,8 @@
 //! Lays out the table that `shaders/shared/table.wgsl` and `tiles.wgsl` read.
 //!
-//! In order: a row of sums for each tile of the measure pass; an entry for each
-//! bound tensor; then for each dispatch its pieces, and a word for each of its
-//! tiles that holds the row of the tile's piece.
+//! In order: the count of the measure pass's tiles, and a row of sums for each;
+//! an entry for each bound tensor; then for each dispatch its pieces, and a word
+//! for each of its tiles that holds the row of the tile's piece.
 
 use super::check::Entry;
 use super::schedule::Sweep;
@@ -16,7 +16,7 @@ pub(super) type Row = [u32; 4];
 
 pub(super) struct Table<'a> {
     pub rows: Vec<Row>,
-    /// Its row, which is also the count of the sums.
+    /// Its row.
     pub first_entry: u32,
     entries: &'a [Entry],
     tensors: &'a [TensorSpec],
@@ -40,19 +40,20 @@ impl<'a> Table<'a> {
             }
         }
         let partials: u32 = counts.iter().sum();
-        // A binding cannot be empty, so there is one spare row.
-        let mut rows = vec![Row::default(); partials as usize + entries.len() * entry_rows + 1];
+        let first_entry = 1 + partials;
+        let mut rows = vec![Row::default(); first_entry as usize + entries.len() * entry_rows];
+        rows[0][0] = partials;
         let mut next_partial = Vec::with_capacity(entries.len());
-        let mut first = 0;
+        let mut first = 1;
         for (index, (entry, count)) in entries.iter().zip(counts).enumerate() {
             let has_average = entry.spans[Role::Average as usize].is_some();
-            rows[partials as usize + index * entry_rows] =
+            rows[first_entry as usize + index * entry_rows] =
                 [entry.tensor as u32, first, count, has_average.into()];
             next_partial.push(first);
             first += count;
         }
 
-        Self { rows, first_entry: partials, entries, tensors, entry_rows, next_partial }
+        Self { rows, first_entry, entries, tensors, entry_rows, next_partial }
     }
 
     /// Adds a dispatch's pieces and tiles, and returns its `Launch`.

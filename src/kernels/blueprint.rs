@@ -11,7 +11,8 @@ use crate::{Dtype, Result, StateFormat, Tuning};
 
 /// The small kernels bind the table, the status, the counters and the settings.
 const CONTROL_BINDINGS: u64 = 4;
-const CONTROL_THREADS: u32 = 256;
+/// Fewer would leave each thread a loop longer than some drivers finish.
+const LEAST_CONTROL_THREADS: u32 = 32;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Blueprint {
@@ -82,7 +83,9 @@ impl Blueprint {
     pub fn threads(&self, kernel: &Kernel) -> u32 {
         match kernel {
             Kernel::Pass(_) => self.pass_threads(),
-            _ => 1 << CONTROL_THREADS.min(self.max_threads()).ilog2(),
+            _ => {
+                1 << self.tuning.threads.max(LEAST_CONTROL_THREADS).min(self.max_threads()).ilog2()
+            }
         }
     }
 

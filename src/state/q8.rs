@@ -79,7 +79,7 @@ impl Code {
         let floor = peak * 2f32.powi(1 - (self.top() as i32 + 1) / 8);
         // A signed value near zero has no reliable size, and so its block no reliable grid.
         let shift = match self {
-            Self::Square => Grid::fit(exact, 248).shift,
+            Self::Square => Grid::fit(&exact.map(flushed), 248).shift,
             _ if Grid::fit(exact, 120).shift > Grid::USUAL_COARSEST => Grid::COARSEST,
             _ => Grid::USUAL_COARSEST,
         };
@@ -138,6 +138,11 @@ impl Grid {
     fn size(&self, code: u8) -> f32 {
         if code == 0 { 0.0 } else { f32::from_bits(self.base + (u32::from(code) << self.shift)) }
     }
+}
+
+/// The least nonzero size that a square may have on a GPU that flushes some of its terms.
+fn flushed(square: f32) -> f32 {
+    if square > 0.0 { (square - 2.0 * f32::MIN_POSITIVE).max(f32::from_bits(1)) } else { 0.0 }
 }
 
 /// A power of two near the root of `square`.

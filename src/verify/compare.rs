@@ -203,7 +203,7 @@ impl Comparison<'_> {
             let leeway = leeways.map(|leeways| leeways[i - first]);
             if let Some(leeway) = leeway {
                 expected.admit(leeway.target.into());
-                if leeway.in_reach {
+                if leeway.in_reach && f64::from(leeway.gap) > 1000.0 * FLUSH {
                     let old = self.before.moments[moment][i];
                     rounding.note(old.into(), leeway.target.into(), got.into(), leeway.gap.into());
                 }
