@@ -21,12 +21,10 @@ fn total_tensors(
     @builtin(local_invocation_index) thread: u32,
 ) {
     let index = flat_index(id, grid);
-    if index >= launch.count {
-        return;
-    }
-    let entry = entry_at(index);
+    // No early return: the barriers must be reached whatever a buffer holds.
+    let entry = entry_at(min(index, brief().entries - 1u));
     let total = total_of(entry.first_partial, entry.partials, thread);
-    if thread == 0u {
+    if thread == 0u && index < brief().entries {
         table[entry.row + ENTRY_SUMS] = bitcast<vec4u>(total);
     }
 }
@@ -64,13 +62,12 @@ fn judge() {
 // In a sharded step this runs twice, and the caller adds up the ranks' sums in between.
 @compute @workgroup_size(THREADS)
 fn decide(@builtin(local_invocation_index) thread: u32) {
-    // The count is not taken from `launch`: for a loop with a uniform bound,
-    // lavapipe 22.3 compiles the kernel again at every dispatch.
-    let total = total_of(1u, table[0].x, thread);
-    if thread == 0u && launch.omits != OMITS_TOTAL {
+    let first = brief().first_partial;
+    let total = total_of(first, brief().first_entry - first, thread);
+    if thread == 0u && brief().omits != OMITS_TOTAL {
         status.sums = total;
     }
-    if thread == 0u && launch.omits != OMITS_VERDICT {
+    if thread == 0u && brief().omits != OMITS_VERDICT {
         judge();
     }
 }

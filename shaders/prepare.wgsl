@@ -53,11 +53,11 @@ fn prepare(
     @builtin(local_invocation_index) thread: u32,
 ) {
     let index = flat_index(id, grid) * THREADS + thread;
-    let stepping = launch.omits != OMITS_STEP;
+    let stepping = brief().omits != OMITS_STEP;
     if index == 0u {
         status.steps += u32(stepping);
     }
-    if index >= launch.count {
+    if index >= brief().entries {
         return;
     }
     let entry = entry_at(index);

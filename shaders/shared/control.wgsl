@@ -27,6 +27,24 @@ struct Counter {
 @group(0) @binding(2) var<storage, read_write> status: Status;
 @group(0) @binding(3) var<storage, read_write> counters: array<Counter>;
 
+// It is in the table and not in `launch`, because lavapipe 22.3 compiles a kernel
+// again at every dispatch when a uniform steers enough of it.
+struct Brief {
+    first_entry: u32,
+    entries: u32,
+    first_partial: u32,  // the partial sums run from here to the first entry
+    omits: u32,
+}
+
+const OMITS_TOTAL = 1u;
+const OMITS_VERDICT = 2u;
+const OMITS_STEP = 3u;
+
+fn brief() -> Brief {
+    let row = table[launch.first];
+    return Brief(row.x, row.y, row.z, row.w);
+}
+
 struct Entry {
     row: u32,
     tensor: u32,
@@ -36,7 +54,7 @@ struct Entry {
 }
 
 fn entry_at(index: u32) -> Entry {
-    let row = launch.first + index * ENTRY_ROWS;
+    let row = brief().first_entry + index * ENTRY_ROWS;
     let head = table[row];
     return Entry(row, head.x, head.y, head.z, bool(head.w));
 }

@@ -3,18 +3,13 @@
 
 // Where a dispatch finds its work in the table.
 struct Launch {
-    first: u32,        // word of the first tile, or row of the first entry
-    count: u32,        // of tiles, or of entries
+    first: u32,        // word of the first tile; for a small kernel, row of its `Brief`
+    count: u32,        // of tiles
     plane_rows: u32,   // update: rows from one moment of the state to the next
-    omits: u32,        // control: which part of its work to leave out
 }
 
 @group(0) @binding(0) var<uniform> launch: Launch;
 @group(0) @binding(1) var<storage, {{ table_access }}> table: array<vec4u>;
-
-const OMITS_TOTAL = 1u;
-const OMITS_VERDICT = 2u;
-const OMITS_STEP = 3u;
 
 // An entry is the record of one bound tensor. The host writes its first row.
 const ENTRY_SUMS = 1u;       // the squares of its gradient

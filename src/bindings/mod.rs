@@ -13,7 +13,7 @@ use crate::kernels::{Kernel, Pass, bind_group};
 
 use crate::{Clip, Optimizer, Param, Result, Rule};
 use schedule::{Sweep, schedule};
-use table::{Row, Table};
+use table::{Omits, Row, Table};
 
 /// The dispatches of a step over particular views, from [`Optimizer::bind`].
 ///
@@ -35,15 +35,6 @@ pub(crate) enum Job {
     /// The second half.
     Apply,
     Refresh,
-}
-
-/// `Launch::omits` in `shaders/shared/table.wgsl`.
-#[derive(Clone, Copy)]
-enum Omits {
-    Nothing,
-    Total,
-    Verdict,
-    Step,
 }
 
 #[derive(Debug)]
@@ -88,9 +79,9 @@ impl Bindings {
 
         let mut table =
             Table::new(&entries, &optimizer.config.tensors, blueprint.entry_rows(), &measures);
-        let (first, count) = (table.first_entry, entries.len() as u32);
+
         let control = |jobs, kernel, omits: Omits, workgroups| {
-            let launch = [first, count, 0, omits as u32];
+            let launch = [omits as u32, 0, 0, 0];
             let buffers =
                 [&tally.status, &tally.counters].map(wgpu::Buffer::as_entire_buffer_binding);
             Draft { jobs, kernel, launch, workgroups, buffers: buffers.to_vec() }

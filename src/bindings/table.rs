@@ -1,6 +1,6 @@
 //! Lays out the table that `shaders/shared/table.wgsl` and `tiles.wgsl` read.
 //!
-//! In order: the count of the measure pass's tiles, and a row of sums for each;
+//! In order: the small kernels' briefs; a row of sums for each tile of the measure pass;
 //! an entry for each bound tensor; then for each dispatch its pieces, and a word
 //! for each of its tiles that holds the row of the tile's piece.
 
@@ -14,10 +14,19 @@ use crate::view::Role;
 
 pub(super) type Row = [u32; 4];
 
+/// What a small kernel leaves out, which is also the row of its `Brief` in `shaders/shared/control.wgsl`.
+#[derive(Clone, Copy)]
+pub(super) enum Omits {
+    Nothing,
+    Total,
+    Verdict,
+    Step,
+}
+
 pub(super) struct Table<'a> {
     pub rows: Vec<Row>,
     /// Its row.
-    pub first_entry: u32,
+    first_entry: u32,
     entries: &'a [Entry],
     tensors: &'a [TensorSpec],
     entry_rows: usize,
@@ -40,11 +49,15 @@ impl<'a> Table<'a> {
             }
         }
         let partials: u32 = counts.iter().sum();
-        let first_entry = 1 + partials;
+        let briefs = [Omits::Nothing, Omits::Total, Omits::Verdict, Omits::Step];
+        let mut first = briefs.len() as u32;
+        let first_entry = first + partials;
         let mut rows = vec![Row::default(); first_entry as usize + entries.len() * entry_rows];
-        rows[0][0] = partials;
+        for omits in briefs {
+            rows[omits as usize] = [first_entry, entries.len() as u32, first, omits as u32];
+        }
         let mut next_partial = Vec::with_capacity(entries.len());
-        let mut first = 1;
+
         for (index, (entry, count)) in entries.iter().zip(counts).enumerate() {
             let has_average = entry.spans[Role::Average as usize].is_some();
             rows[first_entry as usize + index * entry_rows] =

@@ -90,7 +90,7 @@ fn plot(runs: &[(&str, Outcome)], steps: usize) -> Result<(), Box<dyn Error>> {
         .margin(20)
         .x_label_area_size(40)
         .y_label_area_size(50)
-        .build_cartesian_2d(0..steps, 0.0..top)?;
+        .build_cartesian_2d(0.0..steps as f32, 0.0..top)?;
     chart
         .configure_mesh()
         .max_light_lines(0)
@@ -100,8 +100,10 @@ fn plot(runs: &[(&str, Outcome)], steps: usize) -> Result<(), Box<dyn Error>> {
         .draw()?;
     for (index, (name, run)) in runs.iter().enumerate() {
         let colour = Palette99::pick(index).to_rgba();
-        let series =
-            chart.draw_series(LineSeries::new(run.losses.iter().copied().enumerate(), colour))?;
+        let series = chart.draw_series(LineSeries::new(
+            (0..).map(|step| step as f32).zip(run.losses.clone()),
+            colour,
+        ))?;
         series.label(*name).legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], colour));
     }
     chart

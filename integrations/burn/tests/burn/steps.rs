@@ -103,8 +103,8 @@ fn a_saved_run_resumes_to_the_same_bits() {
     let file = tempfile::NamedTempFile::new().unwrap();
     optimizer.inner().save(&file).block_on().unwrap();
     let mut resumed = Mixed::new(&shared.device).load_record(halfway.clone().into_record());
-// Burn loads each place as a leaf of its own, and its backward pass would then split the gradient.
-resumed.tied = resumed.embedding.weight.clone();
+    // Burn loads each place as a leaf of its own, and its backward pass would then split the gradient.
+    resumed.tied = resumed.embedding.weight.clone();
     let unbroken = train(&mut optimizer, halfway, 3..6);
 
     let loaded = Checkpoint::open(&file).unwrap().load(
