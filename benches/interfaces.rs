@@ -1,19 +1,15 @@
 //! Times each interface of the library as tensors grow in number and in size.
 //! It prints milliseconds: the best of three, but for the first bind and the first step.
 
-#[path = "../src/bin/wgpu-optim/bench/workload.rs"]
-#[expect(dead_code, reason = "the command uses more of it")]
-mod workload;
-
 use std::hint::black_box;
 use std::time::Instant;
 
 use anyhow::Result;
 use safetensors::tensor::TensorView;
+use wgpu_optim::bench::{Layout, Step, Workload};
 use wgpu_optim::trace::Trace;
 use wgpu_optim::verify::{audit_step, random_gradient};
 use wgpu_optim::{Blocking, Checkpoint, Gpu, Param, Reference, StateFormat, Yogi, wgpu};
-use workload::{Layout, Workload};
 
 type Column = Vec<(&'static str, f64)>;
 
@@ -49,8 +45,10 @@ fn time_all(gpu: &Gpu, workload: &Workload) -> Result<Column> {
     let Gpu { device, queue } = gpu;
     let wait = || anyhow::Ok(device.poll(wgpu::PollType::wait_indefinitely())?);
     // Newer lavapipe maps memory for each bind group, and runs out past 65,000: keep one set at a time.
-    let (config, params) =
-        workload.build_random(gpu).map(|rig| (rig.optimizer.config().clone(), rig.params))?;
+    let (config, params) = workload
+        .build_random(gpu)
+        .block_on()
+        .map(|rig| (rig.optimizer.config().clone(), rig.params))?;
     let grads: Vec<_> = params.iter().map(|param| random_gradient(param.grad().len, 1)).collect();
     let (file, trace) = (tempfile::NamedTempFile::new()?, trace_of(&grads)?);
 
@@ -99,11 +97,12 @@ fn time_all(gpu: &Gpu, workload: &Workload) -> Result<Column> {
 
 fn main() -> Result<()> {
     let gpu = Gpu::open().block_on()?;
-    let yogi = |count, len| Workload {
-        clip: true,
-        ..Workload::new(Yogi::default().into(), vec![len; count])
+    let yogi = |count, len| Workload::new(Yogi::default(), vec![len; count], Step::CLIPPED);
+    let separate = |count| Workload {
+        step: Step { layout: Layout::Separate, ..Step::CLIPPED },
+        ..yogi(count, 100)
     };
-    let separate = |count| Workload { layout: Layout::Separate, ..yogi(count, 100) };
+    let q8 = Step { state: StateFormat::Q8, ..Step::CLIPPED };
     let workloads = [
         ("1×100", yogi(1, 100)),
         ("1e3×100", yogi(1000, 100)),
@@ -113,7 +112,7 @@ fn main() -> Result<()> {
         ("1e4 separate", separate(10_000)),
         ("1e5 separate", separate(100_000)),
         ("1×2e7", yogi(1, 20_000_003)),
-        ("1×2e7 q8", Workload { state: StateFormat::Q8, ..yogi(1, 20_000_003) }),
+        ("1×2e7 q8", Workload { step: q8, ..yogi(1, 20_000_003) }),
     ];
     let columns = workloads
         .iter()

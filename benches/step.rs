@@ -1,27 +1,20 @@
 //! The workloads of `wgpu-optim bench` under criterion, from submission to completion.
 
-#[path = "../src/bin/wgpu-optim/bench/workload.rs"]
-#[expect(dead_code, reason = "the command uses more of it")]
-mod workload;
-
 use std::cell::LazyCell;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
-use wgpu_optim::{Blocking, Dtype, Gpu, StateFormat, wgpu};
-use workload::{Layout, Workload};
+use wgpu_optim::bench::{Layout, Step, Workload};
+use wgpu_optim::{AnyRule, Blocking, Gpu, wgpu};
 
 fn workloads(rule: &str) -> [(&'static str, Workload); 7] {
-    let flat = Workload::new(rule.parse().expect("it is built in"), vec![1 << 24]);
-    let bare = Workload { checked: false, ..flat.clone() };
-    let small = |layout| Workload { lens: vec![4096; 200], layout, clip: true, ..flat.clone() };
+    let rule: AnyRule = rule.parse().expect("it is built in");
+    let flat = |step| Workload::new(rule, vec![1 << 24], step);
+    let small = |layout| Workload::new(rule, vec![4096; 200], Step { layout, ..Step::CLIPPED });
     [
-        ("bare", bare.clone()),
-        ("checked", flat.clone()),
-        ("clipped", Workload { clip: true, ..flat.clone() }),
-        (
-            "bare-bf16-q8",
-            Workload { weights: Dtype::Bf16, grads: Dtype::Bf16, state: StateFormat::Q8, ..bare },
-        ),
+        ("bare", flat(Step::BARE)),
+        ("checked", flat(Step::CHECKED)),
+        ("clipped", flat(Step::CLIPPED)),
+        ("bare-bf16-q8", flat(Step::COMPACT)),
         ("200-packed", small(Layout::Packed)),
         ("200-separate", small(Layout::Separate)),
         ("200-pooled", small(Layout::Pooled)),
@@ -34,7 +27,8 @@ fn steps(criterion: &mut Criterion) {
     for rule in ["adadelta", "adam", "yogi"] {
         let mut group = criterion.benchmark_group(rule);
         for (name, workload) in workloads(rule) {
-            let mut rig = LazyCell::new(|| workload.build_random(&gpu).expect("it fits"));
+            let mut rig =
+                LazyCell::new(|| workload.build_random(&gpu).block_on().expect("it fits"));
             group.sample_size(10).throughput(Throughput::Elements(workload.params()));
             group.bench_function(name, |bencher| {
                 let rig = &mut *rig;
@@ -42,7 +36,7 @@ fn steps(criterion: &mut Criterion) {
                     rig.optimizer.step(&rig.bindings).expect("a step");
                     gpu.device.poll(wgpu::PollType::wait_indefinitely()).expect("a live device");
                 });
-                rig.check_no_skips().expect("real steps");
+                rig.check_no_skips().block_on().expect("real steps");
             });
         }
     }

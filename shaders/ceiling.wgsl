@@ -1,19 +1,20 @@
 // The benchmark's ceiling: an optimizer's traffic with none of its arithmetic.
 // It reads `source`, and reads and writes PLANES planes of the same length.
+// The host says what a `Row` of 16 bytes is.
 
 override THREADS: u32;
 override ROUNDS: u32;
 override PLANES: u32;
 
-@group(0) @binding(0) var<storage, read> source: array<vec4u>;
-@group(0) @binding(1) var<storage, read_write> planes: array<vec4u>;
+@group(0) @binding(0) var<storage, read> source: array<Row>;
+@group(0) @binding(1) var<storage, read_write> planes: array<Row>;
 
-fn shuttle(at: u32, rows: u32) -> vec4u {
+fn shuttle(at: u32, rows: u32) -> Row {
     let g = source[at];
-    var a: vec4u;
-    var b: vec4u;
-    var c: vec4u;
-    var d: vec4u;
+    var a: Row;
+    var b: Row;
+    var c: Row;
+    var d: Row;
     if PLANES > 0u { a = planes[at]; }
     if PLANES > 1u { b = planes[at + rows]; }
     if PLANES > 2u { c = planes[at + 2u * rows]; }
@@ -34,7 +35,7 @@ fn main(
     let rows = arrayLength(&source);
     let first = (id.y * grid.x + id.x) * THREADS * ROUNDS;
     let end = min(first + THREADS * ROUNDS, rows);
-    var seen: vec4u;
+    var seen: Row;
     if ROUNDS > 1u {
         for (var at = first + thread; at < end; at += THREADS) {
             seen ^= shuttle(at, rows);
@@ -43,7 +44,7 @@ fn main(
         seen = shuttle(first + thread, rows);
     }
     // A pass that only reads needs an effect that could depend on its loads.
-    if PLANES == 0u && all(seen == vec4u(1u, 2u, 3u, 4u)) {
+    if PLANES == 0u && all(seen == Row(12345)) {
         planes[0] = seen;
     }
 }

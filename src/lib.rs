@@ -1,5 +1,7 @@
 #![doc = include_str!("../README.md")]
 
+#[cfg(feature = "bench")]
+pub mod bench;
 mod bindings;
 mod checkpoint;
 mod config;
@@ -28,6 +30,7 @@ pub use gpu::{Gpu, adapters};
 pub use optimizer::Optimizer;
 pub use options::{Clip, DynamicScale, Group, LossScale, StateFormat, WeightDecay};
 /// Gives every future of this crate a blocking form: `.block_on()`.
+#[cfg(not(target_family = "wasm"))]
 pub use pollster::FutureExt as Blocking;
 pub use reference::Reference;
 pub use rules::{

@@ -54,7 +54,8 @@ impl<R: Rule> Optimizer<R> {
         let codec = Codec::new(&form, config.options.state);
         let Execution { limits, tuning, trusted_shaders } = config.execution.clone();
         let limits = limits.iter().fold(gpu.device.limits(), wgpu::Limits::or_worse_values_from);
-        let tuning = tuning.unwrap_or_else(|| Tuning::for_device(&gpu.device));
+        let mut tuning = tuning.unwrap_or_else(|| Tuning::for_device(&gpu.device));
+        tuning.long_words &= gpu.device.features().contains(wgpu::Features::SHADER_INT64);
         let blueprint = Blueprint {
             form,
             codec: codec.clone(),
@@ -87,8 +88,9 @@ impl<R: Rule> Optimizer<R> {
     /// Records one step and submits it.
     pub fn step(&mut self, bindings: &Bindings) -> Result<wgpu::SubmissionIndex> {
         self.get_ready(bindings)?;
-        self.gpu.submit("submitting a step", |encoder| {
-            bindings.record(encoder, &self.settings.bind_group, Job::Step);
+        self.gpu.guarded("submitting a step", || {
+            self.gpu
+                .submit(|encoder| bindings.record(encoder, &self.settings.bind_group, Job::Step))
         })
     }
 

@@ -10,6 +10,8 @@ pub struct Tuning {
     pub threads: u32,
     /// The fewest neighbouring elements that a thread loads at once: 4, 8 or 16.
     pub block: u32,
+    /// Whether to move them as 64-bit words, on a device that has [`wgpu::Features::SHADER_INT64`].
+    pub long_words: bool,
     /// How many such blocks each thread of the update pass takes in turn.
     pub update_rounds: u32,
     /// The same for the pass that measures the gradients.
@@ -25,16 +27,18 @@ impl Tuning {
     pub const HARDWARE: Self = Self {
         threads: 256,
         block: 4,
+        long_words: false,
         update_rounds: 2,
         measure_rounds: 16,
         max_slots: 24,
         gather_below: u64::MAX,
     };
 
-    /// For a software adapter, which pays for each thread's set-up and for every branch.
+    /// For a software adapter, which pays for each thread's set-up, each word and every branch.
     pub const SOFTWARE: Self = Self {
         threads: 8,
         block: 4,
+        long_words: true,
         update_rounds: 256,
         measure_rounds: 256,
         max_slots: 8,

@@ -127,7 +127,6 @@ impl View {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Param {
     pub(crate) name: String,
-
     pub(crate) views: ByRole<View>,
 }
 

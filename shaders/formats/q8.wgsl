@@ -34,11 +34,13 @@ fn grid_of(scale: u32) -> Grid {
 }
 
 const USUAL_COARSEST = 4u;
+// Codes that a span leaves free: for aligning the base, and for rounding up.
+const SPARE_CODES = 5u;
 
 // Whether three in four nonzero sizes are beyond the usual grids' reach. If fewer
 // are, as when some units have died, they are not worth the others' precision.
 fn peak_is_outlier(sizes: Block, high: u32, top: u32) -> bool {
-    let bottom = vec4u(max(high - min(high, (top - 5u) << (16u + USUAL_COARSEST)), 1u));
+    let bottom = vec4u(max(high - min(high, (top - SPARE_CODES) << (16u + USUAL_COARSEST)), 1u));
     var votes = vec4i();
 #for q in range(4)
     votes += select(vec4i(-3), vec4i(min(sizes[{{ q }}], vec4u(1u))), sizes[{{ q }}] < bottom);
@@ -52,7 +54,7 @@ fn fit_scale(sizes: Block, top: u32) -> u32 {
     let high = largest(max(max(sizes[0], sizes[1]), max(sizes[2], sizes[3])));
     // Zero wraps round and drops out.
     let low = smallest(min(min(sizes[0] - 1u, sizes[1] - 1u), min(sizes[2] - 1u, sizes[3] - 1u))) + 1u;
-    var coarseness = 32u - countLeadingZeros(((high - low) >> 16u) / (top - 5u));
+    var coarseness = 32u - countLeadingZeros(((high - low) >> 16u) / (top - SPARE_CODES));
     if coarseness > USUAL_COARSEST {
         coarseness = select(USUAL_COARSEST, min(coarseness, 7u), peak_is_outlier(sizes, high, top));
     }

@@ -4,7 +4,7 @@
 #include "formats/q8.wgsl"
 
 #set scale_words = ((moments | length) + 1) // 2
-@group(0) @binding(2) var<storage, read_write> planes: array<vec4u>;
+@group(0) @binding(2) var<storage, read_write> planes: array<Row>;
 @group(0) @binding(3) var<storage, read_write> scales: array<u32>;
 
 fn load_state(piece: Piece, block: u32) -> States {
@@ -14,7 +14,7 @@ fn load_state(piece: Piece, block: u32) -> States {
 #endfor
 #for moment in moments
 #set i = moment.index
-    let coded{{ i }} = Coded(split_bytes(planes[{{ i }}u * launch.plane_rows + at]), (pair{{ i // 2 }} >> {{ i % 2 * 16 }}u) & 0xffffu);
+    let coded{{ i }} = Coded(split_bytes(words_of(planes[{{ i }}u * launch.plane_rows + at])), (pair{{ i // 2 }} >> {{ i % 2 * 16 }}u) & 0xffffu);
 #endfor
     var states: States;
 #for moment in moments
@@ -51,7 +51,7 @@ fn store_state(piece: Piece, block: u32, states: States, dice: Dice) {
         coded{{ first_square }},
 #endif
     );
-    planes[{{ i }}u * launch.plane_rows + at] = join_bytes(coded{{ i }}.codes);
+    planes[{{ i }}u * launch.plane_rows + at] = row_of(join_bytes(coded{{ i }}.codes));
     pairs[{{ i // 2 }}] |= coded{{ i }}.scale << {{ i % 2 * 16 }}u;
 #endfor
 #for word in range(scale_words)

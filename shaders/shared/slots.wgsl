@@ -1,11 +1,13 @@
 // The caller's buffers. Each binding is a slot, and each role (weights, grad,
-// copy, average) of a piece lies in one of them. A row is 16 bytes.
+// copy, average) of a piece lies in one of them.
 //
 // A wide dispatch has only aligned, whole blocks, and moves a row at once.
 // A narrow one takes any offset and length, and moves a word at a time.
 
+#include "shared/rows.wgsl"
+
 #for slot in range(slots)
-@group(0) @binding({{ first_slot + slot }}) var<storage, read_write> slot{{ slot }}: array<{{ "vec4u" if wide else "u32" }}>;
+@group(0) @binding({{ first_slot + slot }}) var<storage, read_write> slot{{ slot }}: array<{{ "Row" if wide else "u32" }}>;
 #endfor
 
 #if not wide
@@ -34,7 +36,7 @@ fn read_{{ role.name }}(piece: Piece, row: u32) -> vec4u {
 #for slot in role.slots
         {{ "default" if loop.last else "case %du" | format(slot) }} {
 #if wide
-            words = slot{{ slot }}[at];
+            words = words_of(slot{{ slot }}[at]);
 #else
             words = vec4u(slot{{ slot }}[at.x], slot{{ slot }}[at.y], slot{{ slot }}[at.z], slot{{ slot }}[at.w]);
 #endif
@@ -57,7 +59,7 @@ fn write_{{ role.name }}(piece: Piece, row: u32, words: vec4u) {
 #for slot in role.slots
         {{ "default" if loop.last else "case %du" | format(slot) }} {
 #if wide
-            slot{{ slot }}[at] = words;
+            slot{{ slot }}[at] = row_of(words);
 #else
 #for i in range(4)
             if live[{{ i }}] == 0xffffffffu { slot{{ slot }}[at + {{ i }}u] = words[{{ i }}]; }

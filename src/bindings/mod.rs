@@ -10,7 +10,6 @@ use wgpu::{BufferBinding, BufferUsages};
 
 use crate::error::require_limit;
 use crate::kernels::{Kernel, Pass, bind_group};
-
 use crate::{Clip, Optimizer, Param, Result, Rule};
 use schedule::{Sweep, schedule};
 use table::{Omits, Row, Table};
@@ -140,7 +139,6 @@ impl Bindings {
             wgpu::ComputePassDescriptor { label: Some("optimizer step"), timestamp_writes: None };
         let mut pass = encoder.begin_compute_pass(&descriptor);
         pass.set_bind_group(1, settings, &[]);
-
         for Command { pipeline, bind_group, grid: [x, y], .. } in self.commands(job) {
             pass.set_pipeline(pipeline);
             pass.set_bind_group(0, bind_group, &[]);

@@ -57,7 +57,6 @@ impl<'a> Table<'a> {
             rows[omits as usize] = [first_entry, entries.len() as u32, first, omits as u32];
         }
         let mut next_partial = Vec::with_capacity(entries.len());
-
         for (index, (entry, count)) in entries.iter().zip(counts).enumerate() {
             let has_average = entry.spans[Role::Average as usize].is_some();
             rows[first_entry as usize + index * entry_rows] =
@@ -65,7 +64,6 @@ impl<'a> Table<'a> {
             next_partial.push(first);
             first += count;
         }
-
         Self { rows, first_entry, entries, tensors, entry_rows, next_partial }
     }
 

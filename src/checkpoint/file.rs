@@ -1,7 +1,8 @@
 //! One open checkpoint file.
 
+use std::fmt;
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
+use std::io::{Cursor, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -11,18 +12,35 @@ use serde::de::DeserializeOwned;
 use super::format::{Array, MAX_HEADER_BYTES, VERSION, VERSION_KEY};
 use crate::{Error, Result};
 
-#[derive(Debug)]
+trait Medium: Read + Seek + Send + Sync {}
+
+impl<T: Read + Seek + Send + Sync> Medium for T {}
+
 pub(super) struct Source {
     path: PathBuf,
-    file: File,
+    file: Box<dyn Medium>,
     header: Metadata,
     data_start: u64,
 }
 
+impl fmt::Debug for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.path.fmt(f)
+    }
+}
+
 impl Source {
-    /// Reads the header, and checks the version and that the file is whole.
     pub fn open(path: &Path) -> Result<Self> {
-        let source = Self::read_header(path).map_err(|problem| Error::file(path, problem))?;
+        Self::new(path, Box::new(File::open(path).map_err(|error| Error::file(path, error))?))
+    }
+
+    pub fn from_bytes(bytes: Vec<u8>) -> Result<Self> {
+        Self::new(super::IN_MEMORY.as_ref(), Box::new(Cursor::new(bytes)))
+    }
+
+    /// Reads the header, and checks the version and that the file is whole.
+    fn new(path: &Path, file: Box<dyn Medium>) -> Result<Self> {
+        let source = Self::read_header(path, file).map_err(|problem| Error::file(path, problem))?;
         match source.text(VERSION_KEY)? {
             VERSION => Ok(source),
             other => Err(source
@@ -30,9 +48,12 @@ impl Source {
         }
     }
 
-    fn read_header(path: &Path) -> Result<Self, Box<dyn std::error::Error>> {
-        let mut file = File::open(path)?;
-        let size = file.metadata()?.len();
+    fn read_header(
+        path: &Path,
+        mut file: Box<dyn Medium>,
+    ) -> Result<Self, Box<dyn std::error::Error>> {
+        let size = file.seek(SeekFrom::End(0))?;
+        file.rewind()?;
         let mut prefix = [0; 8];
         if size >= 8 {
             file.read_exact(&mut prefix)?;

@@ -17,7 +17,10 @@ use crate::{Config, Error, Optimizer, Result, Rule};
 use file::Source;
 use format::{Listing, MANIFEST_KEY, Manifest, TENSORS_KEY};
 
-/// Files from [`Optimizer::save`], opened and checked.
+/// What errors call a checkpoint that has no path.
+const IN_MEMORY: &str = "the checkpoint";
+
+/// What an [`Optimizer`] saved, opened and checked.
 ///
 /// Loading makes a new optimizer, so a load that fails harms nothing. Any
 /// layout, limits and adapter can take up any checkpoint.
@@ -50,10 +53,15 @@ impl Checkpoint {
 
     /// Opens files that share out the tensors of one run, at one step.
     pub fn open_all(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self> {
-        let sources = paths
-            .into_iter()
-            .map(|path| Source::open(path.as_ref()))
-            .collect::<Result<Vec<_>>>()?;
+        Self::new(paths.into_iter().map(|path| Source::open(path.as_ref())).collect::<Result<_>>()?)
+    }
+
+    /// Takes the bytes of one file, such as those of [`Optimizer::to_bytes`].
+    pub fn from_bytes(bytes: Vec<u8>) -> Result<Self> {
+        Self::new(vec![Source::from_bytes(bytes)?])
+    }
+
+    fn new(sources: Vec<Source>) -> Result<Self> {
         let first =
             sources.first().ok_or_else(|| Error::Invalid("a checkpoint needs a file".into()))?;
         let manifest: Manifest = first.json(MANIFEST_KEY)?;

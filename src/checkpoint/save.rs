@@ -1,13 +1,13 @@
 //! Writing a checkpoint.
 
 use std::collections::HashMap;
-use std::io::{BufWriter, Write};
+use std::io::Write;
 use std::path::Path;
 
-use atomic_write_file::AtomicWriteFile;
 use safetensors::tensor::{Metadata, TensorInfo};
 use serde::Serialize;
 
+use super::IN_MEMORY;
 use super::format::{
     Array, Listing, MANIFEST_KEY, MAX_HEADER_BYTES, Manifest, TENSORS_KEY, VERSION, VERSION_KEY,
 };
@@ -22,8 +22,26 @@ impl<R: Rule + Serialize> Optimizer<R> {
     ///
     /// The file is replaced in one move when it is whole, so a save that fails
     /// leaves the old one. The state passes through the host a piece at a time.
+    #[cfg(not(target_family = "wasm"))]
     pub async fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        use atomic_write_file::AtomicWriteFile;
         let path = path.as_ref();
+        let failed = |error: std::io::Error| Error::file(path, error);
+        let mut file = std::io::BufWriter::new(AtomicWriteFile::open(path).map_err(failed)?);
+        self.write_checkpoint(&mut file, path).await?;
+        file.into_inner().map_err(Into::into).and_then(AtomicWriteFile::commit).map_err(failed)
+    }
+
+    /// The bytes of the file that `save` would write, for a browser or a store of your own.
+    /// [`Checkpoint::from_bytes`](crate::Checkpoint::from_bytes) reads them.
+    pub async fn to_bytes(&self) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.write_checkpoint(&mut bytes, IN_MEMORY.as_ref()).await?;
+        Ok(bytes)
+    }
+
+    /// `path` names the file in errors.
+    async fn write_checkpoint(&self, file: &mut impl Write, path: &Path) -> Result<()> {
         let failed = |error: std::io::Error| Error::file(path, error);
         // Bad hyper-parameters would replace a good file with one that cannot load.
         self.config.validate_settings(&self.kernels.blueprint.form)?;
@@ -32,7 +50,6 @@ impl<R: Rule + Serialize> Optimizer<R> {
         let progress = self.tally.read_progress(&self.gpu, 0..tensors.len()).await?;
         let header = self.header(&status, &progress).map_err(|error| Error::file(path, error))?;
 
-        let mut file = BufWriter::new(AtomicWriteFile::open(path).map_err(failed)?);
         let steps: Vec<_> = progress.iter().map(|progress| i64::from(progress.step)).collect();
         for bytes in
             [&(header.len() as u64).to_le_bytes(), &header[..], bytemuck::cast_slice(&steps)]
@@ -45,8 +62,7 @@ impl<R: Rule + Serialize> Optimizer<R> {
                 regions.extend(self.state.regions(index, plane, 0..tensor.len));
             }
         }
-        self.gpu.download(&regions, |_, bytes| file.write_all(bytes).map_err(failed)).await?;
-        file.into_inner().map_err(Into::into).and_then(AtomicWriteFile::commit).map_err(failed)
+        self.gpu.download(&regions, |_, bytes| file.write_all(bytes).map_err(failed)).await
     }
 
     /// It lists the step counts, then each plane for every tensor in turn.

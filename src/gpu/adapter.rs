@@ -1,21 +1,15 @@
 //! Finding an adapter and opening a device on it.
 
-use std::sync::LazyLock;
+use wgpu::{Adapter, Backend, DeviceType, Features, PowerPreference};
 
-use wgpu::{Adapter, Backend, DeviceType, PowerPreference};
-
+use super::platform;
 use crate::{Error, Gpu, Result};
-
-/// One for the process: creating instances concurrently has crashed drivers.
-static INSTANCE: LazyLock<wgpu::Instance> = LazyLock::new(|| {
-    wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env())
-});
 
 /// The adapters that can run compute shaders, best first: hardware before software.
 ///
 /// `WGPU_BACKEND` limits the backends, and `WGPU_POWER_PREF=low` prefers integrated GPUs.
 pub async fn adapters() -> Vec<Adapter> {
-    let mut adapters = INSTANCE.enumerate_adapters(wgpu::Backends::all()).await;
+    let mut adapters = platform::adapters().await;
     adapters.retain(|adapter| {
         adapter.get_downlevel_capabilities().flags.contains(wgpu::DownlevelFlags::COMPUTE_SHADERS)
     });
@@ -46,18 +40,14 @@ impl Gpu {
     pub async fn find_adapter(choice: Option<&str>) -> Result<Adapter> {
         let all = adapters().await;
         if all.is_empty() {
-            return Err(Error::NoAdapter(
-                "wgpu found none; check WGPU_BACKEND, or install a driver \
-                 (in software, on Debian: libvulkan1 and mesa-vulkan-drivers)"
-                    .into(),
-            ));
+            return Err(Error::NoAdapter(format!("wgpu found none; {}", platform::ADVICE)));
         }
         let from_env = std::env::var("WGPU_ADAPTER_NAME").unwrap_or_default();
         let wanted = choice.unwrap_or(&from_env).to_lowercase();
         let names: Vec<_> = all.iter().map(|adapter| adapter.get_info().name).collect();
-        // One digit is an index; "4090" is part of a name.
+        // A small number is an index; "4090" is part of a name.
         let index = match choice.map(str::parse::<usize>) {
-            Some(Ok(index @ 0..10)) => Some(index),
+            Some(Ok(index)) if index < all.len().max(10) => Some(index),
             _ => names.iter().position(|name| name.to_lowercase().contains(&wanted)),
         };
         index.and_then(|index| all.into_iter().nth(index)).ok_or_else(|| {
@@ -65,13 +55,14 @@ impl Gpu {
         })
     }
 
-    /// Opens a device with these limits, and with GPU timestamps if the adapter has them.
+    /// Opens a device with these limits, and with GPU timestamps and 64-bit integers if the adapter has them.
     pub async fn open_adapter(adapter: &Adapter, limits: wgpu::Limits) -> Result<Self> {
-        let timestamps =
-            wgpu::Features::TIMESTAMP_QUERY | wgpu::Features::TIMESTAMP_QUERY_INSIDE_ENCODERS;
+        let useful = Features::TIMESTAMP_QUERY
+            | Features::TIMESTAMP_QUERY_INSIDE_ENCODERS
+            | Features::SHADER_INT64;
         let descriptor = wgpu::DeviceDescriptor {
             label: Some("wgpu-optim"),
-            required_features: adapter.features() & timestamps,
+            required_features: adapter.features() & useful,
             required_limits: limits,
             ..Default::default()
         };

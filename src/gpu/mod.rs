@@ -2,11 +2,16 @@
 
 mod adapter;
 mod download;
+mod guard;
+#[cfg_attr(target_family = "wasm", path = "web.rs")]
+#[cfg_attr(not(target_family = "wasm"), path = "native.rs")]
+mod platform;
 mod staging;
 mod upload;
 
 pub use adapter::adapters;
 pub(crate) use download::Region;
+pub(crate) use guard::if_ready;
 pub(crate) use upload::Uploader;
 
 use wgpu::BufferUsages;
@@ -20,7 +25,7 @@ const WORKING: BufferUsages =
 
 /// A device and its queue.
 ///
-/// Everything that waits is async. [`block_on`](crate::Blocking::block_on) is the blocking form.
+/// Everything that waits is async. Outside a browser, `Blocking::block_on` is the blocking form.
 ///
 /// ```
 /// use wgpu_optim::{Blocking, Dtype, Gpu};
@@ -118,43 +123,13 @@ impl Gpu {
         })
     }
 
-    /// Records commands and submits them.
+    /// Records commands and submits them. The caller guards it.
     pub(crate) fn submit(
         &self,
-        doing: &'static str,
         record: impl FnOnce(&mut wgpu::CommandEncoder),
-    ) -> Result<wgpu::SubmissionIndex> {
-        self.guarded(doing, || {
-            let mut encoder = self.device.create_command_encoder(&Default::default());
-            record(&mut encoder);
-            self.queue.submit([encoder.finish()])
-        })
-    }
-
-    /// wgpu tells only the device's owner of a loss, and otherwise hands out objects that are invalid.
-    fn is_lost(&self) -> bool {
-        let _ignored = self.device.push_error_scope(wgpu::ErrorFilter::OutOfMemory);
-        let usage = BufferUsages::MAP_WRITE;
-        let probe =
-            wgpu::BufferDescriptor { label: None, size: 4, usage, mapped_at_creation: true };
-        self.device.create_buffer(&probe).get_mapped_range_mut(..).is_err()
-    }
-
-    /// Runs wgpu calls, and returns the error that would otherwise be a panic.
-    pub(crate) fn guarded<T>(&self, doing: &'static str, calls: impl FnOnce() -> T) -> Result<T> {
-        use wgpu::ErrorFilter::{Internal, OutOfMemory, Validation};
-        let scopes = [Validation, Internal, OutOfMemory].map(|f| self.device.push_error_scope(f));
-        let value = calls();
-        // Innermost first, so a failed allocation outranks the errors that follow from it.
-        let errors: Vec<_> =
-            scopes.into_iter().rev().filter_map(|s| pollster::block_on(s.pop())).collect();
-        match errors.first() {
-            None => Ok(value),
-            Some(wgpu::Error::OutOfMemory { .. }) => Err(Error::OutOfMemory(doing)),
-            Some(_) if self.is_lost() => Err(Error::DeviceLost),
-            Some(error) => {
-                Err(Error::Device { doing, message: error.to_string().trim().to_owned() })
-            }
-        }
+    ) -> wgpu::SubmissionIndex {
+        let mut encoder = self.device.create_command_encoder(&Default::default());
+        record(&mut encoder);
+        self.queue.submit([encoder.finish()])
     }
 }

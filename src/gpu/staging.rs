@@ -3,6 +3,7 @@
 use futures_intrusive::channel::shared::oneshot_channel;
 use wgpu::{BufferUsages, MapMode};
 
+use super::platform;
 use crate::{Error, Gpu, Result};
 
 /// The most that a transfer holds on its way, whatever its total.
@@ -50,45 +51,29 @@ impl<'a> Staging<'a> {
 
     /// Submits copies to or from the buffer, and maps it once they are done.
     pub async fn exchange(&self, copies: &Copies) -> Result<()> {
-        let submission = self.gpu.submit("copying a buffer", |encoder| {
-            let mut at = 0;
-            for &(ref other, offset, len) in &copies.runs {
-                match self.mode {
-                    MapMode::Read => {
-                        encoder.copy_buffer_to_buffer(other, offset, &self.buffer, at, len)
-                    }
-                    MapMode::Write => {
-                        encoder.copy_buffer_to_buffer(&self.buffer, at, other, offset, len)
-                    }
-                }
-                at += len;
-            }
-        })?;
         let (sender, mapped) = oneshot_channel();
-        self.gpu.guarded("mapping a buffer", || {
+        let copy_and_map = || {
+            let submission = self.gpu.submit(|encoder| self.record(encoder, copies));
             self.buffer.map_async(self.mode, .., move |result| _ = sender.send(result));
-        })?;
-        drive(&self.gpu.device, submission).await?;
+            submission
+        };
+        let submission = self.gpu.confirmed("copying a buffer", copy_and_map).await?;
+        platform::drive(&self.gpu.device, submission).await?;
         mapped.receive().await.and_then(Result::ok).ok_or(Error::DeviceLost)
     }
-}
 
-/// Polls the device until a submission is done. A thread does it, so that the
-/// caller's executor is not blocked, and because polling a lost device can panic.
-async fn drive(device: &wgpu::Device, submission: wgpu::SubmissionIndex) -> Result<()> {
-    let (sender, polled) = oneshot_channel();
-    let device = device.clone();
-    std::thread::Builder::new()
-        .spawn(move || {
-            let wait = wgpu::PollType::Wait { submission_index: Some(submission), timeout: None };
-            let done = device.poll(wait).is_ok();
-            // The caller may drop the last handle next, and that must not happen on this thread.
-            drop(device);
-            _ = sender.send(done);
-        })
-        .map_err(|error| Error::Device { doing: "waiting", message: error.to_string() })?;
-    match polled.receive().await {
-        Some(true) => Ok(()),
-        _ => Err(Error::DeviceLost),
+    fn record(&self, encoder: &mut wgpu::CommandEncoder, copies: &Copies) {
+        let mut at = 0;
+        for &(ref other, offset, len) in &copies.runs {
+            match self.mode {
+                MapMode::Read => {
+                    encoder.copy_buffer_to_buffer(other, offset, &self.buffer, at, len)
+                }
+                MapMode::Write => {
+                    encoder.copy_buffer_to_buffer(&self.buffer, at, other, offset, len)
+                }
+            }
+            at += len;
+        }
     }
 }

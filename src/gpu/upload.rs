@@ -85,17 +85,18 @@ impl<'a> Uploader<'a> {
             let at = self.copies.staged;
             let len = (bytes.len() as u64).min(self.staging.buffer.size() - at);
             let (part, rest) = bytes.split_at(len as usize);
-            self.stage(at as usize, part)?;
+            self.stage(at, part)?;
             self.copies.push(buffer, offset, len);
             (offset, bytes) = (offset + len, rest);
         }
         Ok(())
     }
 
-    fn stage(&self, at: usize, bytes: &[u8]) -> Result<()> {
-        let mut mapped =
-            self.staging.buffer.get_mapped_range_mut(..).map_err(|_| Error::DeviceLost)?;
-        mapped.slice(at..at + bytes.len()).copy_from_slice(bytes);
+    /// It asks for no more than it writes, because a browser copies all that is asked for.
+    fn stage(&self, at: u64, bytes: &[u8]) -> Result<()> {
+        let lead = at % wgpu::MAP_ALIGNMENT;
+        let mapped = self.staging.buffer.get_mapped_range_mut(at - lead..at + bytes.len() as u64);
+        mapped.map_err(|_| Error::DeviceLost)?.slice(lead as usize..).copy_from_slice(bytes);
         Ok(())
     }
 

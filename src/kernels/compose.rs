@@ -40,6 +40,7 @@ static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
         "rules/prelude.wgsl",
         "shared/control.wgsl",
         "shared/extended.wgsl",
+        "shared/rows.wgsl",
         "shared/settings.wgsl",
         "shared/slots.wgsl",
         "shared/sums.wgsl",
@@ -94,6 +95,7 @@ fn pass_context(blueprint: &Blueprint, shape: &Shape) -> Value {
     let dtypes = Role::ALL.map(|role| (role.name().into(), json!(shape.dtypes[role as usize])));
     json!({
         "wide": shape.wide,
+        "long_words": blueprint.tuning.long_words,
         "quads": quads,
         "rounds": rounds,
         "unroll": rounds.min(4),

@@ -10,6 +10,7 @@ use std::sync::{Mutex, PoisonError};
 
 use wgpu::BufferBindingType;
 
+use crate::gpu::if_ready;
 use crate::view::ByRole;
 use crate::{Dtype, Error, Gpu, Result};
 
@@ -137,8 +138,7 @@ impl Kernels {
 
     fn blame_rule(&self, module: &wgpu::ShaderModule) -> Option<Error> {
         let form = &self.blueprint.form;
-        let fault =
-            pollster::block_on(module.get_compilation_info()).messages.into_iter().next()?;
+        let fault = if_ready(module.get_compilation_info())?.messages.into_iter().next()?;
         let line = fault.location.map(|location| location.line_number);
         let line = line.filter(|&line| line as usize <= form.wgsl.lines().count());
         Some(Error::Shader { rule: form.name, line, message: fault.message.trim().to_owned() })

@@ -140,13 +140,13 @@ fn fill(gpu: &Gpu, regions: Vec<Region<'_>>, bytes: &[u8]) -> Result<()> {
     }
     let pattern = bytes.repeat(longest.min(PATTERN_BYTES) as usize / bytes.len());
     let source = gpu.buffer_with("initial state", wgpu::BufferUsages::empty(), &pattern)?;
-    gpu.submit("filling the state", |encoder| {
+    let copies = |encoder: &mut wgpu::CommandEncoder| {
         for Region { buffer, bytes } in regions {
             for start in bytes.clone().step_by(pattern.len()) {
                 let len = source.size().min(bytes.end - start);
                 encoder.copy_buffer_to_buffer(&source, 0, buffer, start, len);
             }
         }
-    })?;
-    Ok(())
+    };
+    gpu.guarded("filling the state", || _ = gpu.submit(copies))
 }

@@ -107,17 +107,18 @@ impl Grid {
     const FINEST: u32 = 16;
     const USUAL_COARSEST: u32 = 20;
     const COARSEST: u32 = 23;
+    const SPARE_CODES: u32 = 5;
 
     /// The finest grid whose codes 1 to `top` span the nonzero sizes. It goes past
     /// the usual ones only if three in four of those would be out of reach.
     fn fit(values: &Block, top: u32) -> Self {
         let sizes = values.iter().map(|value| value.abs().to_bits()).filter(|&size| size > 0);
         let (low, high) = (sizes.clone().min().unwrap_or(0), sizes.clone().max().unwrap_or(0));
-        let bottom = high.saturating_sub((top - 5) << Self::USUAL_COARSEST);
+        let bottom = high.saturating_sub((top - Self::SPARE_CODES) << Self::USUAL_COARSEST);
         let votes: i32 = sizes.map(|size| if size < bottom { 1 } else { -3 }).sum();
         let most =
             if votes >= 0 && high < 0x7f00_0000 { Self::COARSEST } else { Self::USUAL_COARSEST };
-        let spans = |shift: &u32| (high - low) >> shift < top - 5;
+        let spans = |shift: &u32| (high - low) >> shift < top - Self::SPARE_CODES;
         let shift = (Self::FINEST..most).find(spans).unwrap_or(most);
         Self { base: high.saturating_sub(top << shift).next_multiple_of(1 << shift.max(18)), shift }
     }

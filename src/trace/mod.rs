@@ -53,6 +53,11 @@ impl Trace {
         parse::parse(&bytes).map_err(|problem| Error::file(path, problem))
     }
 
+    /// Reads a trace from the bytes of its file.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        parse::parse(bytes).map_err(|problem| Error::file("the trace".as_ref(), problem))
+    }
+
     /// The optimizer that it describes.
     pub fn config(&self) -> &Config<AnyRule> {
         &self.config

@@ -1,10 +1,7 @@
 //! Runs a trace on the GPU, and judges the result.
 
 use std::collections::{BTreeSet, HashMap};
-use std::io::Write;
-use std::path::Path;
 
-use atomic_write_file::AtomicWriteFile;
 use safetensors::tensor::TensorView;
 
 use super::parse::file_dtype;
@@ -177,22 +174,16 @@ impl Trace {
 }
 
 impl Replay {
-    /// Writes the final weights as the `param.NAME` tensors of a safetensors file.
-    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        let path = path.as_ref();
+    /// The final weights, as the `param.NAME` tensors of a safetensors file.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let data: Vec<_> =
             self.tensors.iter().map(|tensor| tensor.dtype.encode(&tensor.weights)).collect();
         let views = self.tensors.iter().zip(&data).map(|(tensor, data)| {
             let view = TensorView::new(file_dtype(tensor.dtype), tensor.shape.clone(), data)?;
             Ok((format!("param.{}", tensor.name), view))
         });
-        let bytes = views
-            .collect::<Result<Vec<_>, _>>()
-            .and_then(|views| safetensors::serialize(views, None));
-        let bytes = bytes.map_err(|error| Error::file(path, error))?;
-        let mut file = AtomicWriteFile::open(path).map_err(|error| Error::file(path, error))?;
-        file.write_all(&bytes)
-            .and_then(|()| file.commit())
-            .map_err(|error| Error::file(path, error))
+        let views = views.collect::<Result<Vec<_>, _>>();
+        let bytes = views.and_then(|views| safetensors::serialize(views, None));
+        bytes.map_err(|error| Error::file("the final weights".as_ref(), error))
     }
 }

@@ -52,7 +52,11 @@ impl<R: Rule> Case<R> {
 
     /// Runs a few steps from fresh state and one from the middle of a run, and audits each.
     pub async fn run(&self, gpu: &Gpu) -> Result<Findings> {
-        let mut optimizer = self.config.clone().build(&gpu.device, &gpu.queue)?;
+        self.audit(&mut self.config.clone().build(&gpu.device, &gpu.queue)?).await
+    }
+
+    pub(super) async fn audit(&self, optimizer: &mut Optimizer<R>) -> Result<Findings> {
+        let gpu = &optimizer.gpu.clone();
         let average = self.config.options.average_decay.map(|_| Dtype::F32);
         let dtypes = [Some(self.weights), Some(self.grads), self.copy, average];
         let stage = Stage::new(gpu, self.layout, self.config.lens(), dtypes)?;
@@ -62,10 +66,10 @@ impl<R: Rule> Case<R> {
         let script = [Event::Poison, Event::Nothing, Event::Absence, Event::Poison, Event::Retune];
         for (step, event) in (1..).zip(script) {
             if event != Event::Poison || self.config.options.check {
-                findings.merge(self.step(&mut optimizer, &stage.params, step, event).await?);
+                findings.merge(self.step(optimizer, &stage.params, step, event).await?);
             }
         }
-        findings.merge(audit_seeded_step(&mut optimizer, &stage.params, |_| ()).await?);
+        findings.merge(audit_seeded_step(optimizer, &stage.params, |_| ()).await?);
         findings
             .require(stage.guards_hold(gpu).await?, || "bytes outside the views changed".into());
         Ok(findings)

@@ -17,14 +17,18 @@ mod case;
 mod compare;
 mod data;
 mod findings;
+mod identity;
 mod parts;
 mod stage;
 mod suite;
+mod verdict;
 
 pub use audit::{audit_seeded_step, audit_step};
 pub use case::Case;
 pub use data::{fill_random, random_gradient};
 pub use findings::Findings;
 pub(crate) use findings::share;
+pub use identity::Identity;
 pub use stage::Layout;
 pub use suite::{built_in_cases, cases};
+pub use verdict::{Outcome, Verdict};

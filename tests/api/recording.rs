@@ -141,3 +141,16 @@ fn futures_can_move_between_threads() {
     };
     assert_eq!(std::thread::spawn(move || task.block_on()).join().unwrap().unwrap(), [7.0]);
 }
+
+#[test]
+fn eight_threads_find_and_open_adapters_at_once() {
+    std::thread::scope(|scope| {
+        for _ in 0..8 {
+            scope.spawn(|| {
+                assert!((0..50).all(|_| !adapters().block_on().is_empty()));
+                let gpu = Gpu::open().block_on().unwrap();
+                assert_eq!(gpu.read(&gpu.alloc(Dtype::F32, 1).unwrap()).block_on().unwrap(), [0.0]);
+            });
+        }
+    });
+}

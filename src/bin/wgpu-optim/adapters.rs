@@ -1,8 +1,10 @@
 //! Choosing an adapter, and the `adapters` command.
 
 use anyhow::Result;
+use clap::ValueEnum;
 use indicatif::HumanBytes;
 use serde::Serialize;
+use wgpu_optim::verify::Identity;
 use wgpu_optim::{Blocking, Gpu, wgpu};
 
 use crate::output::{Output, table};
@@ -11,13 +13,13 @@ use crate::output::{Output, table};
 pub struct AdapterArgs {
     /// An index from `adapters`, or part of a name [default: $WGPU_ADAPTER_NAME, or the best]
     #[arg(long, global = true)]
-    adapter: Option<String>,
+    pub adapter: Option<String>,
     /// The limits to open the device with
     #[arg(long, global = true, value_enum, default_value_t = Limits::Adapter)]
     limits: Limits,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, ValueEnum)]
 enum Limits {
     /// The highest that the adapter has
     Adapter,
@@ -32,6 +34,19 @@ impl AdapterArgs {
         Ok(Gpu::find_adapter(self.adapter.as_deref()).block_on()?)
     }
 
+    /// The chosen adapter's place in the list.
+    pub fn index(&self) -> Result<usize> {
+        let chosen = self.find()?;
+        let index = wgpu_optim::adapters().block_on().iter().position(|other| *other == chosen);
+        Ok(index.expect("it was chosen from the list"))
+    }
+
+    /// The options that open the adapter at `index` with these limits.
+    pub fn options_for(&self, index: usize) -> [String; 2] {
+        let limits = self.limits.to_possible_value().expect("no value is hidden");
+        [format!("--adapter={index}"), format!("--limits={}", limits.get_name())]
+    }
+
     pub fn open(&self) -> Result<Gpu> {
         let adapter = self.find()?;
         let limits = match self.limits {
@@ -44,38 +59,27 @@ impl AdapterArgs {
     }
 }
 
-/// An adapter as every command names it.
-#[derive(Clone, Serialize)]
-pub struct Identity {
-    pub adapter: String,
-    pub backend: String,
-    pub driver: String,
-    pub software: bool,
+/// The limits that bear on a step.
+#[derive(Serialize)]
+pub struct MainLimits {
+    max_buffer_size: u64,
+    max_storage_buffer_binding_size: u64,
+    max_storage_buffers_per_shader_stage: u32,
+    min_storage_buffer_offset_alignment: u32,
+    max_compute_invocations_per_workgroup: u32,
+    max_compute_workgroups_per_dimension: u32,
 }
 
-impl Identity {
-    pub fn of(gpu: &Gpu) -> Self {
-        Self::new(gpu.device.adapter_info())
-    }
-
-    fn new(info: wgpu::AdapterInfo) -> Self {
+impl From<wgpu::Limits> for MainLimits {
+    fn from(limits: wgpu::Limits) -> Self {
         Self {
-            adapter: info.name,
-            backend: info.backend.to_string(),
-            driver: format!("{} {}", info.driver, info.driver_info).trim().to_owned(),
-            software: info.device_type == wgpu::DeviceType::Cpu,
+            max_buffer_size: limits.max_buffer_size,
+            max_storage_buffer_binding_size: limits.max_storage_buffer_binding_size,
+            max_storage_buffers_per_shader_stage: limits.max_storage_buffers_per_shader_stage,
+            min_storage_buffer_offset_alignment: limits.min_storage_buffer_offset_alignment,
+            max_compute_invocations_per_workgroup: limits.max_compute_invocations_per_workgroup,
+            max_compute_workgroups_per_dimension: limits.max_compute_workgroups_per_dimension,
         }
-    }
-}
-
-impl std::fmt::Display for Identity {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let kind = if self.software {
-            ": a software adapter, so its times are not GPU speeds"
-        } else {
-            ""
-        };
-        write!(f, "{} on {}{kind}", self.adapter, self.backend)
     }
 }
 
@@ -85,33 +89,19 @@ struct Row {
     #[serde(flatten)]
     identity: Identity,
     chosen: bool,
-    max_buffer_size: u64,
-    max_storage_buffer_binding_size: u64,
-    max_storage_buffers_per_shader_stage: u32,
-    min_storage_buffer_offset_alignment: u32,
-    max_compute_invocations_per_workgroup: u32,
-    max_compute_workgroups_per_dimension: u32,
+    #[serde(flatten)]
+    limits: MainLimits,
     timestamps: bool,
 }
 
 pub fn run(args: &AdapterArgs, output: Output) -> Result<()> {
-    let chosen = args.find()?.get_info();
-    let row = |(index, adapter): (usize, &wgpu::Adapter)| {
-        let limits = adapter.limits();
-        Row {
-            index,
-            identity: Identity::new(adapter.get_info()),
-            chosen: adapter.get_info() == chosen,
-            max_buffer_size: limits.max_buffer_size,
-            max_storage_buffer_binding_size: limits.max_storage_buffer_binding_size,
-            max_storage_buffers_per_shader_stage: limits.max_storage_buffers_per_shader_stage,
-            min_storage_buffer_offset_alignment: limits.min_storage_buffer_offset_alignment,
-            max_compute_invocations_per_workgroup: limits.max_compute_invocations_per_workgroup,
-            max_compute_workgroups_per_dimension: limits.max_compute_workgroups_per_dimension,
-            timestamps: adapter
-                .features()
-                .contains(wgpu::Features::TIMESTAMP_QUERY_INSIDE_ENCODERS),
-        }
+    let chosen = args.index()?;
+    let row = |(index, adapter): (usize, &wgpu::Adapter)| Row {
+        index,
+        identity: adapter.get_info().into(),
+        chosen: index == chosen,
+        limits: adapter.limits().into(),
+        timestamps: adapter.features().contains(wgpu::Features::TIMESTAMP_QUERY_INSIDE_ENCODERS),
     };
     let rows: Vec<_> = wgpu_optim::adapters().block_on().iter().enumerate().map(row).collect();
     let table = table(
@@ -119,12 +109,12 @@ pub fn run(args: &AdapterArgs, output: Output) -> Result<()> {
         &[
             ("#", &|row| format!("{}{}", row.index, if row.chosen { "*" } else { " " })),
             ("adapter", &|row| row.identity.adapter.clone()),
-            ("backend", &|row| row.identity.backend.clone()),
+            ("backend", &|row| row.identity.backend.into()),
             ("kind", &|row| if row.identity.software { "software" } else { "hardware" }.into()),
-            ("buffer", &|row| HumanBytes(row.max_buffer_size).to_string()),
-            ("binding", &|row| HumanBytes(row.max_storage_buffer_binding_size).to_string()),
-            ("bindings", &|row| row.max_storage_buffers_per_shader_stage.to_string()),
-            ("threads", &|row| row.max_compute_invocations_per_workgroup.to_string()),
+            ("buffer", &|row| HumanBytes(row.limits.max_buffer_size).to_string()),
+            ("binding", &|row| HumanBytes(row.limits.max_storage_buffer_binding_size).to_string()),
+            ("bindings", &|row| row.limits.max_storage_buffers_per_shader_stage.to_string()),
+            ("threads", &|row| row.limits.max_compute_invocations_per_workgroup.to_string()),
             ("timestamps", &|row| if row.timestamps { "yes" } else { "no" }.into()),
         ],
     );

@@ -2,13 +2,14 @@
 
 use anyhow::Result;
 use serde::Serialize;
-use wgpu_optim::verify::audit_seeded_step;
+use wgpu_optim::bench::{Step, Workload, compare, main_rules};
+use wgpu_optim::verify::{Identity, audit_seeded_step};
 use wgpu_optim::{Blocking, Rule};
 
-use crate::adapters::{AdapterArgs, Identity};
-use crate::bench::{self, Workload, timer};
+use crate::adapters::AdapterArgs;
+
 use crate::output::{Output, progress, table, verdict};
-use crate::{memory, size};
+use crate::{bench, memory, size};
 
 #[derive(Serialize)]
 struct Row {
@@ -31,16 +32,15 @@ pub fn run(size: Option<u64>, adapter: &AdapterArgs, output: Output) -> Result<b
         (Identity::of(&gpu), size.unwrap_or_else(|| bench::default_size(&gpu)));
     let bar = progress(params.saturating_mul(12));
     let mut rows = Vec::new();
-    for rule in bench::main_rules() {
+    for rule in main_rules() {
         bar.set_message(rule.name());
         for checked in [true, false] {
-            let workload = Workload { checked, ..Workload::new(rule, vec![params]) };
+            let workload = Workload::new(rule, vec![params], Step { checked, ..Step::CHECKED });
             memory::require(&gpu, workload.memory())?;
             let mut rig = workload.build(&gpu)?;
             let found = audit_seeded_step(&mut rig.optimizer, &rig.params, |len| bar.inc(len))
                 .block_on()?;
-            let median_ms = timer::interleave(&gpu, &mut [&mut rig])?[0].median_ms;
-            rig.check_no_skips()?;
+            let [timing] = compare(&gpu, [&mut rig]).block_on()?;
             rows.push(Row {
                 identity: identity.clone(),
                 rule: rule.name(),
@@ -48,8 +48,8 @@ pub fn run(size: Option<u64>, adapter: &AdapterArgs, output: Output) -> Result<b
                 params,
                 max_abs_error: found.max_abs_error,
                 error: found.weights.max(found.state),
-                median_ms,
-                gbps: bench::gbps(rig.traffic.total() * params as f64, median_ms),
+                median_ms: timing.median_ms,
+                gbps: timing.gbps(rig.bytes_per_param() * params as f64),
                 passed: found.passed(),
                 fault: found.fault(),
             });

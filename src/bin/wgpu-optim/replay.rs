@@ -1,13 +1,16 @@
 //! The `replay` command.
 
-use std::path::PathBuf;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use atomic_write_file::AtomicWriteFile;
 use serde_json::{Value, json};
 use wgpu_optim::trace::Trace;
+use wgpu_optim::verify::Identity;
 use wgpu_optim::{Blocking, Rule};
 
-use crate::adapters::{AdapterArgs, Identity};
+use crate::adapters::AdapterArgs;
 use crate::output::{Output, progress, table, verdict};
 
 #[derive(clap::Args)]
@@ -17,6 +20,12 @@ pub struct Args {
     /// Write the final weights here, as `param.NAME` tensors
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
+}
+
+fn write_whole(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
+    let mut file = AtomicWriteFile::open(path)?;
+    file.write_all(bytes)?;
+    file.commit()
 }
 
 pub fn run(args: &Args, adapter: &AdapterArgs, output: Output) -> Result<bool> {
@@ -31,7 +40,7 @@ pub fn run(args: &Args, adapter: &AdapterArgs, output: Output) -> Result<bool> {
     let replay = trace.replay(&gpu, |step| bar.set_position(step.into())).block_on()?;
     drop(bar);
     if let Some(out) = &args.out {
-        replay.save(out)?;
+        write_whole(out, &replay.to_bytes()?).with_context(|| out.display().to_string())?;
     }
 
     let (identity, rule) = (Identity::of(&gpu), trace.config().groups()[0].rule.name());

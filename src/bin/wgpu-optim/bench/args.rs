@@ -4,9 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use wgpu_optim::bench::{Layout, Step, Workload, main_rules};
 use wgpu_optim::{AnyRule, Dtype, StateFormat};
 
-use super::{Layout, Workload, main_rules, models};
+use super::models;
 use crate::size;
 
 const MAX_TENSORS: u64 = 1 << 20;
@@ -25,8 +26,9 @@ pub struct Args {
     /// Take the tensors of gpt2, resnet50, tinyllama or a safetensors file
     #[arg(long, conflicts_with_all = ["size", "tensors", "sweep"])]
     model: Option<String>,
-    /// Where the tensors lie; several with commas
-    #[arg(long, value_enum, value_delimiter = ',', default_value = "packed")]
+    /// Tensors in shared buffers, in their own, or with only the gradients sharing; several with commas
+    #[arg(long, value_delimiter = ',', default_value = "packed")]
+    #[arg(value_parser = one_of::<Layout>(&["packed", "separate", "pooled"]))]
     layout: Vec<Layout>,
     /// Clip by the global norm
     #[arg(long)]
@@ -76,7 +78,7 @@ impl Args {
         let pairs = rules
             .into_iter()
             .flat_map(|rule| self.layout.iter().map(move |&layout| (rule, layout)));
-        let workloads = pairs.map(|(rule, layout)| Workload {
+        let step = |layout| Step {
             layout,
             checked: !self.unchecked,
             clip: self.clip,
@@ -84,8 +86,7 @@ impl Args {
             weights: self.weights,
             grads: self.grads,
             state: self.state,
-            ..Workload::new(rule, lens.clone())
-        });
-        Ok(workloads.collect())
+        };
+        Ok(pairs.map(|(rule, layout)| Workload::new(rule, lens.clone(), step(layout))).collect())
     }
 }

@@ -2,11 +2,12 @@
 
 use anyhow::Result;
 use serde::Serialize;
-use wgpu_optim::{Adam, Dtype, Gpu, StateFormat, Tuning};
+use wgpu_optim::bench::{Layout, Step, Workload, compare};
+use wgpu_optim::verify::Identity;
+use wgpu_optim::{Adam, Blocking, Gpu, Tuning};
 
-use super::timer::interleave;
-use super::{Layout, Workload, default_size};
-use crate::adapters::{AdapterArgs, Identity};
+use super::default_size;
+use crate::adapters::AdapterArgs;
 use crate::output::{Output, progress, table};
 use crate::{memory, size};
 
@@ -34,7 +35,7 @@ struct Knob {
     workloads: &'static [&'static str],
 }
 
-const KNOBS: [Knob; 7] = [
+const KNOBS: [Knob; 8] = [
     Knob {
         name: "shader_checks",
         values: &[0, 1],
@@ -46,6 +47,12 @@ const KNOBS: [Knob; 7] = [
         values: &[4, 8, 16],
         set: |trial, value| trial.tuning.block = value,
         workloads: &["bare", "clipped"],
+    },
+    Knob {
+        name: "long_words",
+        values: &[0, 1],
+        set: |trial, value| trial.tuning.long_words = value != 0,
+        workloads: &["bare", "clipped", "q8"],
     },
     Knob {
         name: "threads",
@@ -80,19 +87,16 @@ const KNOBS: [Knob; 7] = [
 ];
 
 fn workload(name: &str, size: u64) -> Result<Workload> {
-    let adam = |lens| Workload::new(Adam::default().into(), lens);
-    let bare = Workload { checked: false, ..adam(vec![size]) };
-    let small = |layout| Workload { layout, clip: true, ..adam(vec![4096; 200]) };
-    Ok(match name {
-        "bare" => bare,
-        "clipped" => Workload { clip: true, ..adam(vec![size]) },
-        "q8" => {
-            Workload { weights: Dtype::Bf16, grads: Dtype::Bf16, state: StateFormat::Q8, ..bare }
-        }
+    let small = |layout| (vec![4096; 200], Step { layout, ..Step::CLIPPED });
+    let (lens, step) = match name {
+        "bare" => (vec![size], Step::BARE),
+        "clipped" => (vec![size], Step::CLIPPED),
+        "q8" => (vec![size], Step::COMPACT),
         "separate" => small(Layout::Separate),
         "pooled" => small(Layout::Pooled),
-        model => Workload { layout: Layout::Separate, ..adam(super::models::lens(model)?) },
-    })
+        model => (super::models::lens(model)?, Step { layout: Layout::Separate, ..Step::CHECKED }),
+    };
+    Ok(Workload::new(Adam::default(), lens, step))
 }
 
 #[derive(Serialize)]
@@ -116,13 +120,14 @@ fn try_knob(
     let workload = workload(name, size)?;
     let defaults = Trial { tuning: Tuning::for_device(&gpu.device), shader_checks: true };
     memory::require(gpu, 2.0 * workload.memory())?;
-    let mut baseline = workload.build_random(gpu)?;
+    let mut baseline = workload.build_random(gpu).block_on()?;
     let row = |&value: &u32| {
         let mut trial = defaults;
         (knob.set)(&mut trial, value);
         let (tuning, shader_checks) = (Some(trial.tuning), trial.shader_checks);
-        let mut rig = Workload { tuning, shader_checks, ..workload.clone() }.build_random(gpu)?;
-        let timings = interleave(gpu, &mut [&mut baseline, &mut rig])?;
+        let mut rig =
+            Workload { tuning, shader_checks, ..workload.clone() }.build_random(gpu).block_on()?;
+        let timings = compare(gpu, [&mut baseline, &mut rig]).block_on()?;
         tick();
         let (median_ms, speedup) =
             (timings[1].median_ms, timings[0].median_ms / timings[1].median_ms);

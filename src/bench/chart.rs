@@ -1,11 +1,8 @@
 //! Draws a sweep: GB/s against size.
 
-use std::path::Path;
-
-use anyhow::Result;
 use plotters::prelude::*;
 
-use super::Row;
+use super::Measurement;
 
 /// The Okabe–Ito colours, which colour-blind readers can tell apart.
 const COLOURS: [RGBColor; 6] = [
@@ -17,16 +14,29 @@ const COLOURS: [RGBColor; 6] = [
     RGBColor(86, 180, 233),
 ];
 
-/// The rows are in order of size, with the same workloads at each.
-pub fn draw(path: &Path, rows: &[Row]) -> Result<()> {
+type Drawn = Result<(), Box<dyn std::error::Error>>;
+
+/// An SVG of GB/s against size. The rows are in order of size, with the same workloads at each.
+///
+/// # Panics
+///
+/// If there is no row.
+pub fn chart(rows: &[Measurement]) -> String {
+    let mut svg = String::new();
+    draw(&mut svg, rows).expect("drawing in a string cannot fail");
+    svg
+}
+
+fn draw(svg: &mut String, rows: &[Measurement]) -> Drawn {
     let (first, last) = (&rows[0], &rows[rows.len() - 1]);
-    let power = |row: &Row| (row.params as f64).log2();
+    let power = |row: &Measurement| (row.params as f64).log2();
     let workloads = rows.iter().filter(|row| row.params == first.params).count();
     let top = rows.iter().map(|row| row.gbps.max(row.ceiling_gbps)).fold(0.0, f64::max);
 
-    let canvas = SVGBackend::new(path, (860, 460)).into_drawing_area();
+    let canvas = SVGBackend::with_string(svg, (860, 460)).into_drawing_area();
     canvas.fill(&WHITE)?;
-    let canvas = canvas.margin(12, 12, 12, 28).titled(&first.step(), ("sans-serif", 22))?;
+    let canvas =
+        canvas.margin(12, 12, 12, 28).titled(&first.step.to_string(), ("sans-serif", 22))?;
     let mut chart = ChartBuilder::on(&canvas)
         .caption(first.identity.to_string(), ("sans-serif", 16))
         .x_label_area_size(48)
@@ -42,17 +52,20 @@ pub fn draw(path: &Path, rows: &[Row]) -> Result<()> {
         .y_desc("GB/s")
         .draw()?;
 
-    let mut line = |label: String, colour: RGBColor, workload: usize, value: fn(&Row) -> f64| {
+    let mut line = |label: String,
+                    colour: RGBColor,
+                    workload: usize,
+                    value: fn(&Measurement) -> f64| {
         let points = rows[workload..].iter().step_by(workloads).map(|row| (power(row), value(row)));
         let style = colour.stroke_width(2);
         let series = chart.draw_series(LineSeries::new(points, style))?;
         series.label(label).legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], style));
-        anyhow::Ok(())
+        Drawn::Ok(())
     };
     line("ceiling".into(), BLACK, 0, |row| row.ceiling_gbps)?;
     for (workload, colour) in (0..workloads).zip(COLOURS.into_iter().cycle()) {
         line(
-            format!("{}, {:?}", rows[workload].rule, rows[workload].layout).to_lowercase(),
+            format!("{}, {:?}", rows[workload].rule, rows[workload].step.layout).to_lowercase(),
             colour,
             workload,
             |row| row.gbps,

@@ -2,14 +2,13 @@
 
 use std::num::NonZero;
 
-use anyhow::Result;
-use wgpu_optim::verify::fill_random;
-use wgpu_optim::{Blocking, Dtype, Gpu, View, wgpu};
-
 use super::timer::{Clock, Job};
 use super::workload::Traffic;
+use crate::kernels::bind_group;
+use crate::verify::fill_random;
+use crate::{Dtype, Gpu, Result, View};
 
-/// Threads and rounds to try; each pass keeps its fastest.
+/// Threads and rounds to try, with each type of row; each pass keeps its fastest.
 const SHAPES: [(u32, u32); 8] =
     [(256, 1), (128, 1), (256, 2), (256, 4), (256, 16), (64, 16), (16, 64), (8, 512)];
 /// Larger traffic goes round this much memory several times. No cache holds it.
@@ -37,7 +36,7 @@ struct Chunk {
 }
 
 impl Ceiling {
-    pub fn new(gpu: &Gpu, traffic: Traffic, params: u64) -> Result<Self> {
+    pub async fn new(gpu: &Gpu, traffic: Traffic, params: u64) -> Result<Self> {
         // Streams of equal length, as near to the step's mix of reads and writes as they come.
         let planes = (traffic.updated / traffic.gradient).round().clamp(1.0, 4.0) as u64;
         let rows = |bytes_per_param: f64| (bytes_per_param * params as f64 / 16.0).ceil() as u64;
@@ -56,48 +55,53 @@ impl Ceiling {
             ])
         };
         let buffers = (0..count).map(pair).collect::<Result<Vec<_>>>()?;
-        fill_random(gpu, buffers.iter().flatten(), 2).block_on()?;
+        fill_random(gpu, buffers.iter().flatten(), 2).await?;
 
         let passes = [(0, rows(traffic.measured)), (planes, update_rows)];
-        let sweeps = passes.into_iter().filter(|(_, rows)| *rows > 0).map(|(planes, rows)| {
+        let mut sweeps = Vec::new();
+        for (planes, rows) in passes.into_iter().filter(|(_, rows)| *rows > 0) {
             let starts = (0..rows).step_by(chunk_rows as usize);
             let chunks =
                 starts.zip(buffers.iter().cloned().cycle()).map(|(start, [source, planes])| {
                     Chunk { source, planes, rows: chunk_rows.min(rows - start) }
                 });
-            Sweep::fastest(gpu, planes, &chunks.collect::<Vec<_>>())
-        });
-        Ok(Self(sweeps.collect::<Result<_>>()?))
+            sweeps.push(Sweep::fastest(gpu, planes, &chunks.collect::<Vec<_>>()).await?);
+        }
+        Ok(Self(sweeps))
     }
 }
 
+/// The kernel for each type of row that the device has.
+fn modules(gpu: &Gpu) -> Vec<wgpu::ShaderModule> {
+    let long_words = gpu.device.features().contains(wgpu::Features::SHADER_INT64);
+    let module = |row| {
+        let source = format!("alias Row = {row};\n{}", include_str!("../../shaders/ceiling.wgsl"));
+        let source = wgpu::ShaderSource::Wgsl(source.into());
+        gpu.device.create_shader_module(wgpu::ShaderModuleDescriptor { label: None, source })
+    };
+    ["vec4u"].into_iter().chain(long_words.then_some("vec2<u64>")).map(module).collect()
+}
+
 impl Sweep {
-    fn fastest(gpu: &Gpu, planes: u64, chunks: &[Chunk]) -> Result<Self> {
-        let module = gpu
-            .device
-            .create_shader_module(wgpu::include_wgsl!("../../../../shaders/ceiling.wgsl"));
-        let most = gpu.device.limits().max_compute_invocations_per_workgroup;
-        let shapes: Vec<_> = SHAPES.into_iter().filter(|(threads, _)| *threads <= most).collect();
-        // A few chunks are enough to choose by.
-        let sample = &chunks[..chunks.len().min(2)];
-        let mut trials: Vec<_> = shapes
-            .iter()
-            .map(|&shape| (Self::new(gpu, &module, shape, planes, sample), f64::INFINITY))
-            .collect();
-        let clock = Clock::new(gpu);
-        for _ in 0..4 {
-            for (sweep, best) in &mut trials {
-                *best = best.min(clock.time(sweep)?.median_ms);
+    async fn fastest(gpu: &Gpu, planes: u64, chunks: &[Chunk]) -> Result<Self> {
+        let (clock, most) =
+            (Clock::new(gpu), gpu.device.limits().max_compute_invocations_per_workgroup);
+        let mut trials = Vec::new();
+        for module in modules(gpu) {
+            for shape in SHAPES.into_iter().filter(|(threads, _)| *threads <= most) {
+                // A few chunks are enough to choose by.
+                let mut sample =
+                    Self::new(gpu, &module, shape, planes, &chunks[..chunks.len().min(2)]);
+                let (repeats, mut best) = (clock.warm_up(&mut sample).await?, f64::INFINITY);
+                for _ in 0..3 {
+                    best = best.min(clock.time(&mut sample, repeats).await?.median_ms);
+                }
+                trials.push((best, module.clone(), shape));
             }
         }
-        let winner = (0..shapes.len()).min_by(|&a, &b| trials[a].1.total_cmp(&trials[b].1));
-        Ok(Self::new(
-            gpu,
-            &module,
-            shapes[winner.expect("every device takes 8 threads")],
-            planes,
-            chunks,
-        ))
+        let winner = trials.into_iter().min_by(|a, b| a.0.total_cmp(&b.0));
+        let (_, module, shape) = winner.expect("every device takes 8 threads");
+        Ok(Self::new(gpu, &module, shape, planes, chunks))
     }
 
     fn new(
@@ -126,22 +130,8 @@ impl Sweep {
                 offset: 0,
                 size: NonZero::new(16 * chunk.rows),
             };
-            let entries = [
-                wgpu::BindGroupEntry {
-                    binding: 0,
-                    resource: wgpu::BindingResource::Buffer(source),
-                },
-                wgpu::BindGroupEntry {
-                    binding: 1,
-                    resource: chunk.planes.buffer.as_entire_binding(),
-                },
-            ];
-            let layout = &pipeline.get_bind_group_layout(0);
-            let bind_group = gpu.device.create_bind_group(&wgpu::BindGroupDescriptor {
-                label: None,
-                layout,
-                entries: &entries,
-            });
+            let buffers = [source, chunk.planes.buffer.as_entire_buffer_binding()];
+            let bind_group = bind_group(&gpu.device, &pipeline.get_bind_group_layout(0), buffers);
             let workgroups = (chunk.rows as u32).div_ceil(threads * rounds);
             let height = workgroups.div_ceil(65535);
             (bind_group, [workgroups.div_ceil(height), height])
@@ -173,10 +163,10 @@ pub struct PlainCopy([View; 2]);
 
 impl PlainCopy {
     /// Moves as many bytes as given, counting reads and writes, up to a bound.
-    pub fn new(gpu: &Gpu, bytes: f64) -> Result<Self> {
+    pub async fn new(gpu: &Gpu, bytes: f64) -> Result<Self> {
         let len = (bytes as u64 / 2).min(COPY_BYTES).min(gpu.device.limits().max_buffer_size) / 4;
         let views = [gpu.alloc(Dtype::F32, len.max(1))?, gpu.alloc(Dtype::F32, len.max(1))?];
-        fill_random(gpu, &views[..1], 3).block_on()?;
+        fill_random(gpu, &views[..1], 3).await?;
         Ok(Self(views))
     }
 

@@ -1,17 +1,21 @@
-//! Times jobs in turn, so that drift in the machine touches all of them alike.
+//! Times jobs on a device.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::Result;
-use wgpu_optim::{Blocking, Gpu, View, wgpu};
+use futures_intrusive::channel::shared::oneshot_channel;
+use serde::Serialize;
+use web_time::Instant;
 
 use super::Rig;
+use crate::{Error, Gpu, Result, View};
 
-const WARM_UP: usize = 2;
 const MIN_ROUNDS: usize = 9;
 const MAX_ROUNDS: usize = 201;
 /// More rounds are run until each job has had this long on average.
 const BUDGET: Duration = Duration::from_millis(700);
+/// The host's clock also sees a submission's latency, so short jobs repeat to fill this long.
+const SPAN_MS: f64 = 30.0;
+const MAX_REPEATS: u32 = 256;
 
 pub trait Job {
     fn record(&mut self, encoder: &mut wgpu::CommandEncoder) -> Result<()>;
@@ -19,12 +23,13 @@ pub trait Job {
 
 impl Job for Rig {
     fn record(&mut self, encoder: &mut wgpu::CommandEncoder) -> Result<()> {
-        Ok(self.optimizer.record(encoder, &self.bindings)?)
+        self.optimizer.record(encoder, &self.bindings)
     }
 }
 
-/// One run of a job, or the medians of many.
-#[derive(Clone, Copy)]
+/// The medians of many runs of a step.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Timing {
     /// By the GPU's timestamps, or from submission to completion where it has none.
     pub median_ms: f64,
@@ -36,16 +41,24 @@ pub struct Timing {
     pub submit_us: f64,
 }
 
-pub fn interleave(gpu: &Gpu, jobs: &mut [&mut dyn Job]) -> Result<Vec<Timing>> {
+impl Timing {
+    /// The rate at which it moves this many bytes.
+    pub fn gbps(&self, bytes: f64) -> f64 {
+        bytes / self.median_ms / 1e6
+    }
+}
+
+pub async fn interleave(gpu: &Gpu, jobs: &mut [&mut dyn Job]) -> Result<Vec<Timing>> {
     let clock = Clock::new(gpu);
-    for _ in 0..WARM_UP {
-        jobs.iter_mut().try_for_each(|job| clock.time(*job).map(drop))?;
+    let mut repeats = Vec::new();
+    for job in jobs.iter_mut() {
+        repeats.push(clock.warm_up(*job).await?);
     }
     let mut runs = vec![Vec::new(); jobs.len()];
     let deadline = Instant::now() + BUDGET * jobs.len() as u32;
     for _ in (0..MAX_ROUNDS).take_while(|&round| round < MIN_ROUNDS || Instant::now() < deadline) {
-        for (job, runs) in jobs.iter_mut().zip(&mut runs) {
-            runs.push(clock.time(*job)?);
+        for ((job, runs), &repeats) in jobs.iter_mut().zip(&mut runs).zip(&repeats) {
+            runs.push(clock.time(*job, repeats).await?);
         }
     }
     Ok(runs.iter().map(|runs| medians(runs)).collect())
@@ -87,15 +100,28 @@ impl<'a> Clock<'a> {
         gpu.device.features().contains(wgpu::Features::TIMESTAMP_QUERY_INSIDE_ENCODERS)
     }
 
-    /// Runs the job once.
-    pub fn time(&self, job: &mut dyn Job) -> Result<Timing> {
+    /// Runs the job, and returns how many repeats of it this clock needs.
+    pub async fn warm_up(&self, job: &mut dyn Job) -> Result<u32> {
+        self.time(job, 1).await?;
+        let mut repeats = 1;
+        while self.time(job, repeats).await?.median_ms * f64::from(repeats) < SPAN_MS
+            && self.stamps.is_none()
+            && repeats < MAX_REPEATS
+        {
+            repeats *= 4;
+        }
+        Ok(repeats)
+    }
+
+    /// The mean of some repeats of the job in one submission.
+    pub async fn time(&self, job: &mut dyn Job, repeats: u32) -> Result<Timing> {
         let Gpu { device, queue } = self.gpu;
         let mut encoder = device.create_command_encoder(&Default::default());
         if let Some((queries, _)) = &self.stamps {
             encoder.write_timestamp(queries, 0);
         }
         let start = Instant::now();
-        job.record(&mut encoder)?;
+        (0..repeats).try_for_each(|_| job.record(&mut encoder))?;
         let recorded = start.elapsed();
         if let Some((queries, results)) = &self.stamps {
             encoder.write_timestamp(queries, 1);
@@ -105,24 +131,32 @@ impl<'a> Clock<'a> {
         let finished = start.elapsed();
         queue.submit([commands]);
         let submitted = start.elapsed();
-        device.poll(wgpu::PollType::wait_indefinitely())?;
+        self.wait().await?;
         let done = start.elapsed();
 
-        let ms = |span: Duration| span.as_secs_f64() * 1e3;
-        let median_ms = match &self.stamps {
+        let on_device = match &self.stamps {
             Some((_, results)) => {
-                let words = self.gpu.read(&View::f32(results)).block_on()?;
+                let words = self.gpu.read(&View::f32(results)).await?;
                 let ticks: Vec<u64> = bytemuck::pod_collect_to_vec(&words);
-                ticks[1].wrapping_sub(ticks[0]) as f64 * f64::from(queue.get_timestamp_period())
-                    / 1e6
+                let period = f64::from(queue.get_timestamp_period());
+                Duration::from_nanos((ticks[1].wrapping_sub(ticks[0]) as f64 * period) as u64)
             }
-            None => ms(done - finished),
+            None => done - finished,
         };
+        let ms = |span: Duration| span.as_secs_f64() * 1e3 / f64::from(repeats);
         Ok(Timing {
-            median_ms,
+            median_ms: ms(on_device),
             wall_ms: ms(done),
             host_us: 1e3 * ms(recorded),
             submit_us: 1e3 * ms(submitted - recorded),
         })
+    }
+
+    /// Outside a browser this blocks, which adds the least to the time.
+    async fn wait(&self) -> Result<()> {
+        let (sender, done) = oneshot_channel();
+        self.gpu.queue.on_submitted_work_done(move || _ = sender.send(()));
+        self.gpu.device.poll(wgpu::PollType::wait_indefinitely()).map_err(|_| Error::DeviceLost)?;
+        done.receive().await.ok_or(Error::DeviceLost)
     }
 }

@@ -1,0 +1,71 @@
+//! Turns wgpu's errors, which would otherwise be panics, into this crate's.
+
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
+
+use super::platform;
+use crate::{Error, Gpu, Result};
+
+/// A future's output, if it needs no waiting.
+pub(crate) fn if_ready<T>(future: impl Future<Output = T>) -> Option<T> {
+    match pin!(future).poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(output) => Some(output),
+        Poll::Pending => None,
+    }
+}
+
+impl Gpu {
+    /// Runs wgpu calls without waiting. In a browser, their error comes from a later call.
+    pub(crate) fn guarded<T>(&self, doing: &'static str, calls: impl FnOnce() -> T) -> Result<T> {
+        if_ready(platform::late_error(&self.device)).transpose()?;
+        let (value, verdict) = self.scoped(doing, calls);
+        platform::judge(&self.device, verdict).map(|()| value)
+    }
+
+    /// Runs wgpu calls, and waits to hear that they and all earlier ones were sound.
+    pub(super) async fn confirmed<T>(
+        &self,
+        doing: &'static str,
+        calls: impl FnOnce() -> T,
+    ) -> Result<T> {
+        let (value, verdict) = self.scoped(doing, calls);
+        platform::late_error(&self.device).await?;
+        verdict.await.map(|()| value)
+    }
+
+    fn scoped<T, F: FnOnce() -> T>(
+        &self,
+        doing: &'static str,
+        calls: F,
+    ) -> (T, impl Future<Output = Result<()>> + use<T, F>) {
+        let mut scopes = platform::CAUGHT.map(|filter| self.device.push_error_scope(filter));
+        let value = calls();
+        // Innermost first, so a failed allocation outranks the errors that follow from it.
+        scopes.reverse();
+        (value, verdict(self.device.clone(), doing, scopes.map(wgpu::ErrorScopeGuard::pop)))
+    }
+}
+
+async fn verdict(
+    device: wgpu::Device,
+    doing: &'static str,
+    caught: impl IntoIterator<Item: Future<Output = Option<wgpu::Error>>>,
+) -> Result<()> {
+    for error in caught {
+        return Err(match error.await {
+            None => continue,
+            Some(wgpu::Error::OutOfMemory { .. }) => Error::OutOfMemory(doing),
+            Some(_) if is_lost(&device) => Error::DeviceLost,
+            Some(error) => Error::Device { doing, message: error.to_string().trim().to_owned() },
+        });
+    }
+    Ok(())
+}
+
+/// wgpu tells only the device's owner of a loss, and otherwise hands out objects that are invalid.
+fn is_lost(device: &wgpu::Device) -> bool {
+    let _ignored = device.push_error_scope(wgpu::ErrorFilter::OutOfMemory);
+    let usage = wgpu::BufferUsages::MAP_WRITE;
+    let probe = wgpu::BufferDescriptor { label: None, size: 4, usage, mapped_at_creation: true };
+    device.create_buffer(&probe).get_mapped_range_mut(..).is_err()
+}
