@@ -11,6 +11,8 @@
 
 alias States = array<State, {{ quads }}>;
 
+const WORKS_WHEN_SKIPPED = {{ "true" if dtypes.average or dtypes.copy or zero_grads else "false" }};
+
 // What the prepare kernel decided for one tensor.
 struct Orders {
     factors: vec2f,
@@ -85,7 +87,7 @@ fn update_block(piece: Piece, block: u32, o: Orders) {
     }
 #endif
 
-    if o.applies {
+    if !WORKS_WHEN_SKIPPED || o.applies {
         let grad = load_grad(piece, block);
         var states = load_state(piece, block);
         // naga cannot pass a pointer to an element of an array.
@@ -136,11 +138,9 @@ fn update(
     }
     let tile = tile_at(index);
     let orders = orders_at(tile.piece.entry);
-#if not (dtypes.average or dtypes.copy or zero_grads)
-    if !orders.applies {
+    if !(WORKS_WHEN_SKIPPED || orders.applies) {
         return;
     }
-#endif
     for (var block = tile.first_block + thread; block < tile.end_block; block += THREADS) {
         update_block(tile.piece, block, orders);
     }

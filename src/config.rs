@@ -180,8 +180,9 @@ impl<R: Rule> Config<R> {
         self
     }
 
-    /// Compiles the kernels without the index clamps and loop counters that wgpu
-    /// adds. `wgpu-optim tune` shows whether an adapter gains by it.
+    /// Compiles the kernels without the index clamps that wgpu adds; `wgpu-optim tune` shows
+    /// whether an adapter gains by it. A rule of your own then also runs as the built-in
+    /// ones do: with no loop counters, and with [binding arrays](Tuning::max_array_slots).
     ///
     /// # Safety
     ///

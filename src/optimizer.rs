@@ -54,13 +54,13 @@ impl<R: Rule> Optimizer<R> {
         let codec = Codec::new(&form, config.options.state);
         let Execution { limits, tuning, trusted_shaders } = config.execution.clone();
         let limits = limits.iter().fold(gpu.device.limits(), wgpu::Limits::or_worse_values_from);
-        let mut tuning = tuning.unwrap_or_else(|| Tuning::for_device(&gpu.device));
-        tuning.long_words &= gpu.device.features().contains(wgpu::Features::SHADER_INT64);
+        let tuning = tuning.unwrap_or_else(|| Tuning::for_device(&gpu.device));
+        tuning.validate()?;
         let blueprint = Blueprint {
             form,
             codec: codec.clone(),
             options: config.options,
-            tuning,
+            tuning: tuning.supported_by(&gpu.device),
             limits,
             trusted_shaders,
         };

@@ -1,5 +1,7 @@
 //! Kernel sizes.
 
+use wgpu::Features;
+
 use crate::{Error, Result};
 
 /// How work is shared out among threads and dispatches. Results agree within
@@ -10,7 +12,7 @@ pub struct Tuning {
     pub threads: u32,
     /// The fewest neighbouring elements that a thread loads at once: 4, 8 or 16.
     pub block: u32,
-    /// Whether to move them as 64-bit words, on a device that has [`wgpu::Features::SHADER_INT64`].
+    /// Whether to move them as 64-bit words, on a device that has [`Features::SHADER_INT64`].
     pub long_words: bool,
     /// How many such blocks each thread of the update pass takes in turn.
     pub update_rounds: u32,
@@ -18,7 +20,9 @@ pub struct Tuning {
     pub measure_rounds: u32,
     /// The most bindings of the caller's buffers in one dispatch, from 4 to 255.
     pub max_slots: u32,
-    /// A dispatch takes in further buffers only while it has fewer elements than this.
+    /// The same where they can go in one binding array, up to 255. With 0, arrays are not used.
+    pub max_array_slots: u32,
+    /// With no array, a dispatch takes in further buffers only while it has fewer elements than this.
     pub gather_below: u64,
 }
 
@@ -31,6 +35,7 @@ impl Tuning {
         update_rounds: 2,
         measure_rounds: 16,
         max_slots: 24,
+        max_array_slots: 255,
         gather_below: u64::MAX,
     };
 
@@ -42,8 +47,17 @@ impl Tuning {
         update_rounds: 256,
         measure_rounds: 256,
         max_slots: 8,
+        max_array_slots: 255,
         gather_below: 1 << 16,
     };
+
+    /// What a step gains by, on a device that was opened with them. It needs none.
+    pub const FEATURES: Features = Self::ARRAYS.union(Features::SHADER_INT64);
+
+    const ARRAYS: Features = Features::BUFFER_BINDING_ARRAY
+        .union(Features::STORAGE_RESOURCE_BINDING_ARRAY)
+        .union(Features::PARTIALLY_BOUND_BINDING_ARRAY)
+        .union(Features::SAMPLED_TEXTURE_AND_STORAGE_BUFFER_ARRAY_NON_UNIFORM_INDEXING);
 
     /// The default for a device.
     pub fn for_device(device: &wgpu::Device) -> Self {
@@ -51,6 +65,17 @@ impl Tuning {
             wgpu::DeviceType::Cpu => Self::SOFTWARE,
             _ => Self::HARDWARE,
         }
+        .supported_by(device)
+    }
+
+    /// Without what the device lacks. Binding arrays have been verified on Vulkan alone.
+    pub(crate) fn supported_by(mut self, device: &wgpu::Device) -> Self {
+        let (features, backend) = (device.features(), device.adapter_info().backend);
+        self.long_words &= features.contains(Features::SHADER_INT64);
+        if !features.contains(Self::ARRAYS) || backend != wgpu::Backend::Vulkan {
+            self.max_array_slots = 0;
+        }
+        self
     }
 
     pub(crate) fn validate(&self) -> Result<()> {
@@ -61,6 +86,7 @@ impl Tuning {
             rounds("update_rounds", self.update_rounds),
             rounds("measure_rounds", self.measure_rounds),
             ("max_slots", self.max_slots, (4..=255).contains(&self.max_slots), "from 4 to 255"),
+            ("max_array_slots", self.max_array_slots, self.max_array_slots <= 255, "at most 255"),
         ];
         match checks.into_iter().find(|(_, _, inside, _)| !inside) {
             Some((name, value, _, range)) => {

@@ -6,9 +6,35 @@
 
 #include "shared/rows.wgsl"
 
+#set cell = "Row" if wide else "u32"
+#if array_slots
+struct Slot {
+    cells: array<{{ cell }}>,
+}
+
+@group(2) @binding(0) var<storage, read_write> slots: binding_array<Slot, {{ array_slots }}>;
+#endif
 #for slot in range(slots)
-@group(0) @binding({{ first_slot + slot }}) var<storage, read_write> slot{{ slot }}: array<{{ "Row" if wide else "u32" }}>;
+@group(0) @binding({{ first_slot + slot }}) var<storage, read_write> slot{{ slot }}: array<{{ cell }}>;
 #endfor
+
+// Runs the caller's lines on the slot where a role of `piece` lies.
+#macro in_slot(role)
+#set slot_of_piece = "(piece.slots >> %du) & 0xffu" | format(8 * role.index)
+#if array_slots
+{{ caller("slots[%s].cells" | format(slot_of_piece)) }}
+#elif role.slots | length == 1
+{{ caller("slot%d" | format(role.slots[0])) }}
+#else
+    switch {{ slot_of_piece }} {
+#for slot in role.slots
+        {{ "default" if loop.last else "case %du" | format(slot) }} {
+{{ caller("slot%d" | format(slot)) }}
+        }
+#endfor
+    }
+#endif
+#endmacro
 
 #if not wide
 // Which bits of a row belong to a piece that ends `halves` half-words after the row's start.
@@ -21,7 +47,6 @@ fn live_bits(halves: i32) -> vec4u {
 #for role in roles
 #set rows = quads if role.dtype == "f32" else quads // 2
 #set halves = 2 if role.dtype == "f32" else 1
-#set slot_of_piece = "(piece.slots >> %du) & 0xffu" | format(8 * role.index)
 
 // Past the end of the piece, a row reads as zeros.
 fn read_{{ role.name }}(piece: Piece, row: u32) -> vec4u {
@@ -32,17 +57,13 @@ fn read_{{ role.name }}(piece: Piece, row: u32) -> vec4u {
     let last = (piece.len * {{ halves }}u - 1u) / 2u;
     let at = piece.offsets[{{ role.index }}] + min(4u * row + vec4u(0u, 1u, 2u, 3u), vec4u(last));
 #endif
-    switch {{ slot_of_piece if role.slots | length > 1 else "0u" }} {
-#for slot in role.slots
-        {{ "default" if loop.last else "case %du" | format(slot) }} {
+#call(slot) in_slot(role)
 #if wide
-            words = words_of(slot{{ slot }}[at]);
+    words = words_of({{ slot }}[at]);
 #else
-            words = vec4u(slot{{ slot }}[at.x], slot{{ slot }}[at.y], slot{{ slot }}[at.z], slot{{ slot }}[at.w]);
+    words = vec4u({{ slot }}[at.x], {{ slot }}[at.y], {{ slot }}[at.z], {{ slot }}[at.w]);
 #endif
-        }
-#endfor
-    }
+#endcall
 #if not wide
     words &= live_bits(i32(piece.len * {{ halves }}u) - i32(8u * row));
 #endif
@@ -55,22 +76,18 @@ fn write_{{ role.name }}(piece: Piece, row: u32, words: vec4u) {
 #if not wide
     let live = live_bits(i32(piece.len * {{ halves }}u) - i32(8u * row));
 #endif
-    switch {{ slot_of_piece if role.slots | length > 1 else "0u" }} {
-#for slot in role.slots
-        {{ "default" if loop.last else "case %du" | format(slot) }} {
+#call(slot) in_slot(role)
 #if wide
-            slot{{ slot }}[at] = row_of(words);
+    {{ slot }}[at] = row_of(words);
 #else
 #for i in range(4)
-            if live[{{ i }}] == 0xffffffffu { slot{{ slot }}[at + {{ i }}u] = words[{{ i }}]; }
+    if live[{{ i }}] == 0xffffffffu { {{ slot }}[at + {{ i }}u] = words[{{ i }}]; }
 #if halves == 1
-            if live[{{ i }}] == 0xffffu { slot{{ slot }}[at + {{ i }}u] = insertBits(slot{{ slot }}[at + {{ i }}u], words[{{ i }}], 0u, 16u); }
+    if live[{{ i }}] == 0xffffu { {{ slot }}[at + {{ i }}u] = insertBits({{ slot }}[at + {{ i }}u], words[{{ i }}], 0u, 16u); }
 #endif
 #endfor
 #endif
-        }
-#endfor
-    }
+#endcall
 }
 
 fn load_{{ role.name }}(piece: Piece, block: u32) -> Block {

@@ -9,7 +9,7 @@ use std::num::NonZero;
 use wgpu::{BufferBinding, BufferUsages};
 
 use crate::error::require_limit;
-use crate::kernels::{Kernel, Pass, bind_group};
+use crate::kernels::{Kernel, Pass, array_group, bind_group};
 use crate::{Clip, Optimizer, Param, Result, Rule};
 use schedule::{Sweep, schedule};
 use table::{Omits, Row, Table};
@@ -41,6 +41,7 @@ struct Command {
     jobs: &'static [Job],
     pipeline: wgpu::ComputePipeline,
     bind_group: wgpu::BindGroup,
+    array: Option<wgpu::BindGroup>,
     grid: [u32; 2],
 }
 
@@ -50,7 +51,10 @@ struct Draft<'a> {
     kernel: Kernel,
     launch: Row,
     workgroups: u64,
+    /// The optimizer's own.
     buffers: Vec<BufferBinding<'a>>,
+    /// The caller's.
+    windows: Vec<BufferBinding<'a>>,
 }
 
 impl Bindings {
@@ -83,7 +87,7 @@ impl Bindings {
             let launch = [omits as u32, 0, 0, 0];
             let buffers =
                 [&tally.status, &tally.counters].map(wgpu::Buffer::as_entire_buffer_binding);
-            Draft { jobs, kernel, launch, workgroups, buffers: buffers.to_vec() }
+            Draft { jobs, kernel, launch, workgroups, buffers: buffers.to_vec(), windows: vec![] }
         };
         let mut sweep = |jobs, sweep: Sweep| {
             let launch = table.add(&sweep, state);
@@ -96,14 +100,15 @@ impl Bindings {
                 offset: window.bytes.start,
                 size: NonZero::new(window.bytes.end - window.bytes.start),
             });
-            let buffers =
-                shard.take(blueprint.state_bindings(sweep.shape.pass)).chain(windows).collect();
+            let buffers = shard.take(blueprint.state_bindings(sweep.shape.pass)).collect();
+            let windows = windows.collect();
             Draft {
                 jobs,
                 kernel: Kernel::Pass(sweep.shape),
                 launch,
                 workgroups: sweep.dispatch.tiles,
                 buffers,
+                windows,
             }
         };
 
@@ -139,9 +144,12 @@ impl Bindings {
             wgpu::ComputePassDescriptor { label: Some("optimizer step"), timestamp_writes: None };
         let mut pass = encoder.begin_compute_pass(&descriptor);
         pass.set_bind_group(1, settings, &[]);
-        for Command { pipeline, bind_group, grid: [x, y], .. } in self.commands(job) {
+        for Command { pipeline, bind_group, array, grid: [x, y], .. } in self.commands(job) {
             pass.set_pipeline(pipeline);
             pass.set_bind_group(0, bind_group, &[]);
+            if let Some(array) = array {
+                pass.set_bind_group(2, array, &[]);
+            }
             pass.dispatch_workgroups(*x, *y, 1);
         }
     }
@@ -175,12 +183,19 @@ fn realise<R>(
         let compiled = kernels.pipeline(&draft.kernel)?;
         let size = NonZero::new(size_of::<Row>() as u64);
         let launch = BufferBinding { buffer: &launches, offset: (index * stride) as u64, size };
-        let buffers = [launch, table.as_entire_buffer_binding()].into_iter().chain(draft.buffers);
+        let array =
+            compiled.array_layout.map(|layout| array_group(&gpu.device, &layout, &draft.windows));
+        let listed = if array.is_some() { vec![] } else { draft.windows };
+        let buffers = [launch, table.as_entire_buffer_binding()]
+            .into_iter()
+            .chain(draft.buffers)
+            .chain(listed);
         let bind_group = bind_group(&gpu.device, &compiled.layout, buffers);
         Ok(Command {
             jobs: draft.jobs,
             pipeline: compiled.pipeline,
             bind_group,
+            array,
             grid: kernels.blueprint.grid(draft.workgroups)?,
         })
     };

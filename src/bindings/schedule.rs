@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::check::Entry;
-use crate::kernels::{Blueprint, Pass, Shape};
+use crate::kernels::{Blueprint, Pass, Shape, Slots};
 use crate::plan::{Dispatch, Geometry, Piece, plan};
 use crate::state::State;
 use crate::view::{ByRole, Role};
@@ -39,15 +39,24 @@ pub(super) fn schedule(
             }
         }
     }
-    let mut sweeps = Vec::new();
+    let (mut sweeps, array_slots) = (Vec::new(), blueprint.array_slots() as usize);
     for (dtypes, runs) in runs {
         let geometry = blueprint.geometry(pass, &dtypes);
         sweeps.extend(plan(runs, &geometry).into_iter().map(|dispatch| {
-            let slots = dispatch.windows.iter().map(|window| window.roles).collect();
+            let slots = slots_of(&dispatch, array_slots);
+
             Sweep { shape: Shape { pass, dtypes, wide: dispatch.wide, slots }, geometry, dispatch }
         }));
     }
     sweeps
+}
+
+/// An array is worth its indirection only where some role has several slots to choose from.
+fn slots_of(dispatch: &Dispatch, array_slots: usize) -> Slots {
+    let roles: Vec<_> = dispatch.windows.iter().map(|window| window.roles).collect();
+    let places: u32 = roles.iter().map(|roles| roles.count_ones()).sum();
+    let chooses = places > roles.iter().fold(0, |all, roles| all | roles).count_ones();
+    if chooses && roles.len() <= array_slots { Slots::Array } else { Slots::Listed(roles) }
 }
 
 fn touched_by<T: Copy>(pass: Pass, values: ByRole<T>) -> ByRole<T> {

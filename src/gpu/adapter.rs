@@ -3,7 +3,7 @@
 use wgpu::{Adapter, Backend, DeviceType, Features, PowerPreference};
 
 use super::platform;
-use crate::{Error, Gpu, Result};
+use crate::{Error, Gpu, Result, Tuning};
 
 /// The adapters that can run compute shaders, best first: hardware before software.
 ///
@@ -55,11 +55,11 @@ impl Gpu {
         })
     }
 
-    /// Opens a device with these limits, and with GPU timestamps and 64-bit integers if the adapter has them.
+    /// Opens a device with these limits, and with what it has of timestamps and [`Tuning::FEATURES`].
     pub async fn open_adapter(adapter: &Adapter, limits: wgpu::Limits) -> Result<Self> {
         let useful = Features::TIMESTAMP_QUERY
             | Features::TIMESTAMP_QUERY_INSIDE_ENCODERS
-            | Features::SHADER_INT64;
+            | Tuning::FEATURES;
         let descriptor = wgpu::DeviceDescriptor {
             label: Some("wgpu-optim"),
             required_features: adapter.features() & useful,

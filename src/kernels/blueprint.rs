@@ -1,5 +1,7 @@
 //! Everything about an optimizer's kernels that is fixed when it is built.
 
+use wgpu::ShaderRuntimeChecks;
+
 use super::{Kernel, Pass};
 use crate::error::require_limit;
 use crate::options::Options;
@@ -28,7 +30,6 @@ pub(crate) struct Blueprint {
 impl Blueprint {
     /// Refuses limits under which no step could run.
     pub fn check(&self) -> Result<()> {
-        self.tuning.validate()?;
         self.require_bindings(CONTROL_BINDINGS)?;
         self.check_roles(2 + usize::from(self.options.average_decay.is_some()))?;
         let least = Geometry::least_window_bytes(self.alignment());
@@ -48,28 +49,48 @@ impl Blueprint {
     }
 
     pub fn geometry(&self, pass: Pass, dtypes: &ByRole<Dtype>) -> Geometry {
-        let block = self.block(pass, dtypes);
+        let (block, array_slots) = (self.block(pass, dtypes), self.array_slots() as usize);
         let spare_bindings = self.storage_bindings() as usize - self.own_bindings(pass);
         Geometry {
             block,
             tile: block * u64::from(self.pass_threads() * self.rounds(pass)),
             max_tiles: self.grid_side().pow(2),
-            max_windows: spare_bindings.min(self.tuning.max_slots as usize),
+            max_windows: spare_bindings.min(self.tuning.max_slots as usize).max(array_slots),
             max_window_bytes: self.window_bytes(),
             alignment: self.alignment(),
-            gather_below: self.tuning.gather_below,
+            gather_below: if array_slots > 0 { u64::MAX } else { self.tuning.gather_below },
         }
+    }
+
+    /// The length of the binding array, or 0 if there is none.
+    pub fn array_slots(&self) -> u32 {
+        let most = self.limits.max_binding_array_elements_per_shader_stage;
+        if self.knows_rule() { self.tuning.max_array_slots.min(most) } else { 0 }
+    }
+
+    /// What naga adds to a kernel. Its loop counters cost 7% in software. With a binding array
+    /// its clamps are wrong on some drivers: they hold every index to the array's length.
+    pub fn checks(&self, kernel: &Kernel) -> ShaderRuntimeChecks {
+        if self.trusted_shaders || kernel.has_array() {
+            return ShaderRuntimeChecks::unchecked();
+        }
+        ShaderRuntimeChecks {
+            force_loop_bounding: !self.knows_rule(),
+            ..ShaderRuntimeChecks::checked()
+        }
+    }
+
+    /// Whether the rule is known to need none of those checks.
+    fn knows_rule(&self) -> bool {
+        self.trusted_shaders || self.form.is_built_in()
     }
 
     /// The elements that a thread takes at a time. They fill whole 16-byte rows of everything a pass touches.
     pub fn block(&self, pass: Pass, dtypes: &ByRole<Dtype>) -> u64 {
+        let filling = dtypes.iter().flatten().map(|dtype| 16 / dtype.size());
         match (pass, self.codec.format) {
             (Pass::Update, StateFormat::Q8) => BLOCK as u64,
-            _ => dtypes
-                .iter()
-                .flatten()
-                .map(|dtype| 16 / dtype.size())
-                .fold(self.tuning.block.into(), u64::max),
+            _ => filling.fold(self.tuning.block.into(), u64::max),
         }
     }
 

@@ -8,7 +8,7 @@ use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior};
 use serde_json::{Map, Value, json};
 
-use super::{Blueprint, Kernel, Shape};
+use super::{Blueprint, Kernel, Shape, Slots};
 use crate::Clip;
 use crate::view::Role;
 
@@ -80,15 +80,16 @@ pub(super) fn compose(blueprint: &Blueprint, kernel: &Kernel) -> String {
     let template = TEMPLATES.get_template(&kernel.file());
     let body = template.and_then(|template| template.render(Serde(&context)));
     let rule = if kernel.is_update() { form.wgsl.as_str() } else { "" };
-    format!("{rule}\n{}", body.expect("the templates fit their context"))
+    let enable = if kernel.has_array() { "enable wgpu_binding_array; " } else { "" };
+    format!("{enable}{rule}\n{}", body.expect("the templates fit their context"))
 }
 
 fn pass_context(blueprint: &Blueprint, shape: &Shape) -> Value {
     let quads = blueprint.block(shape.pass, &shape.dtypes) / 4;
-    let rounds = blueprint.rounds(shape.pass);
+    let (rounds, listed) = (blueprint.rounds(shape.pass), shape.slots.listed());
     let roles = Role::ALL.into_iter().filter_map(|role| {
         let index = role as usize;
-        let slots = (0..shape.slots.len()).filter(|&slot| shape.slots[slot] & 1 << index != 0);
+        let slots = (0..listed.len()).filter(|&slot| listed[slot] & 1 << index != 0);
         let dtype = shape.dtypes[index]?;
         Some(json!({"index": index, "name": role.name(), "dtype": dtype, "slots": slots.collect::<Value>()}))
     });
@@ -99,7 +100,9 @@ fn pass_context(blueprint: &Blueprint, shape: &Shape) -> Value {
         "quads": quads,
         "rounds": rounds,
         "unroll": rounds.min(4),
-        "slots": shape.slots.len(),
+        "slots": listed.len(),
+        "array_slots": (shape.slots == Slots::Array).then(|| blueprint.array_slots()),
+
         "first_slot": 2 + blueprint.state_bindings(shape.pass),
         "roles": roles.collect::<Value>(),
         "dtypes": Map::from_iter(dtypes),

@@ -2,10 +2,13 @@
 
 mod blueprint;
 mod compose;
+mod groups;
 
 pub(crate) use blueprint::Blueprint;
+pub(crate) use groups::{array_group, bind_group};
 
 use std::collections::HashMap;
+use std::num::NonZero;
 use std::sync::{Mutex, PoisonError};
 
 use wgpu::BufferBindingType;
@@ -13,6 +16,7 @@ use wgpu::BufferBindingType;
 use crate::gpu::if_ready;
 use crate::view::ByRole;
 use crate::{Dtype, Error, Gpu, Result};
+use groups::layout;
 
 const READ: BufferBindingType = BufferBindingType::Storage { read_only: true };
 const WRITE: BufferBindingType = BufferBindingType::Storage { read_only: false };
@@ -39,13 +43,34 @@ pub(crate) struct Shape {
     pub pass: Pass,
     pub dtypes: ByRole<Dtype>,
     pub wide: bool,
-    /// For each slot, a bit for each role in it.
-    pub slots: Vec<u8>,
+    pub slots: Slots,
+}
+
+/// How a pass binds the caller's buffers.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Slots {
+    /// A binding each, in group 0. For each, a bit for each role in it.
+    Listed(Vec<u8>),
+    /// One binding array, in group 2: wgpu keeps arrays apart from uniforms.
+    Array,
+}
+
+impl Slots {
+    pub fn listed(&self) -> &[u8] {
+        match self {
+            Self::Listed(roles) => roles,
+            Self::Array => &[],
+        }
+    }
 }
 
 impl Kernel {
     pub fn is_update(&self) -> bool {
         matches!(self, Self::Pass(Shape { pass: Pass::Update, .. }))
+    }
+
+    fn has_array(&self) -> bool {
+        matches!(self, Self::Pass(Shape { slots: Slots::Array, .. }))
     }
 
     fn entry_point(&self) -> &'static str {
@@ -71,6 +96,8 @@ pub(crate) struct Pipeline {
     pub pipeline: wgpu::ComputePipeline,
     /// Of group 0: the launch, the table, then the kernel's other buffers.
     pub layout: wgpu::BindGroupLayout,
+    /// Of group 2.
+    pub array_layout: Option<wgpu::BindGroupLayout>,
 }
 
 #[derive(Debug)]
@@ -86,7 +113,8 @@ impl Kernels {
     /// Checks the rule's WGSL, so that a mistake there shows when the optimizer is built.
     pub fn new(gpu: &Gpu, blueprint: Blueprint) -> Result<Self> {
         blueprint.check()?;
-        let settings_layout = gpu.guarded("making a layout", || layout(&gpu.device, [READ]))?;
+        let settings_layout =
+            gpu.guarded("making a layout", || layout(&gpu.device, [READ], None))?;
         let kernels =
             Self { blueprint, settings_layout, gpu: gpu.clone(), compiled: Mutex::default() };
         let dtypes = [Some(Dtype::F32), Some(Dtype::F32), None, None];
@@ -94,7 +122,7 @@ impl Kernels {
             pass: Pass::Update,
             dtypes,
             wide: true,
-            slots: vec![1, 2],
+            slots: Slots::Listed(vec![1, 2]),
         }))?;
         Ok(kernels)
     }
@@ -117,22 +145,22 @@ impl Kernels {
         let descriptor = wgpu::ShaderModuleDescriptor { label: Some(kernel.entry_point()), source };
         let mut module = None;
         let outcome = self.gpu.guarded("compiling a shader", || {
-            module.insert(self.create_module(descriptor)).clone()
+            module.insert(self.create_module(kernel, descriptor)).clone()
         });
+        let module = module.filter(|_| kernel.is_update());
         outcome.map_err(|error| module.and_then(|module| self.blame_rule(&module)).unwrap_or(error))
     }
 
-    #[expect(unsafe_code, reason = "only `Config::trust_shaders` turns the checks off")]
-    fn create_module(&self, descriptor: wgpu::ShaderModuleDescriptor<'_>) -> wgpu::ShaderModule {
-        if !self.blueprint.trusted_shaders {
-            return self.gpu.device.create_shader_module(descriptor);
-        }
-        // SAFETY: the plan keeps every index within its binding and every loop is
-        // bounded by a tile or a table. The caller has vouched for the rule.
+    #[expect(unsafe_code, reason = "kernels that are known to be sound leave out checks")]
+    fn create_module(
+        &self,
+        kernel: &Kernel,
+        descriptor: wgpu::ShaderModuleDescriptor<'_>,
+    ) -> wgpu::ShaderModule {
+        // SAFETY: the plan keeps every index within its binding and every loop is bounded by a
+        // tile or a table. A rule keeps all checks unless it is built in or the caller vouches for it.
         unsafe {
-            self.gpu
-                .device
-                .create_shader_module_trusted(descriptor, wgpu::ShaderRuntimeChecks::unchecked())
+            self.gpu.device.create_shader_module_trusted(descriptor, self.blueprint.checks(kernel))
         }
     }
 
@@ -147,16 +175,23 @@ impl Kernels {
     fn compile(&self, kernel: &Kernel) -> Result<Pipeline> {
         let module = self.module(kernel)?;
         let device = &self.gpu.device;
-        let (table, groups) = if kernel.is_update() { (READ, 1) } else { (WRITE, 2) };
+        let (table, settings) =
+            if kernel.is_update() { (READ, None) } else { (WRITE, Some(&self.settings_layout)) };
+
         let others = match kernel {
-            Kernel::Pass(shape) => self.blueprint.state_bindings(shape.pass) + shape.slots.len(),
+            Kernel::Pass(shape) => {
+                self.blueprint.state_bindings(shape.pass) + shape.slots.listed().len()
+            }
             _ => 2,
         };
         self.gpu.guarded("compiling a pipeline", || {
             let kinds = [BufferBindingType::Uniform, table].into_iter().chain(vec![WRITE; others]);
-            let layout = layout(device, kinds);
+            let array_layout = kernel
+                .has_array()
+                .then(|| layout(device, [WRITE], NonZero::new(self.blueprint.array_slots())));
+            let layout = layout(device, kinds, None);
             let pipeline_layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
-                bind_group_layouts: &[Some(&layout), Some(&self.settings_layout)][..groups],
+                bind_group_layouts: &[Some(&layout), settings, array_layout.as_ref()],
                 ..Default::default()
             });
             let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
@@ -170,38 +205,7 @@ impl Kernels {
                 },
                 cache: None,
             });
-            Pipeline { pipeline, layout }
+            Pipeline { pipeline, layout, array_layout }
         })
     }
-}
-
-fn layout(
-    device: &wgpu::Device,
-    kinds: impl IntoIterator<Item = BufferBindingType>,
-) -> wgpu::BindGroupLayout {
-    let entry = |(binding, ty)| wgpu::BindGroupLayoutEntry {
-        binding,
-        visibility: wgpu::ShaderStages::COMPUTE,
-        ty: wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None },
-        count: None,
-    };
-    let entries: Vec<_> = (0..).zip(kinds).map(entry).collect();
-    device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
-        label: None,
-        entries: &entries,
-    })
-}
-
-/// Binds buffers from binding 0 on.
-pub(crate) fn bind_group<'a>(
-    device: &wgpu::Device,
-    layout: &wgpu::BindGroupLayout,
-    buffers: impl IntoIterator<Item = wgpu::BufferBinding<'a>>,
-) -> wgpu::BindGroup {
-    let entry = |(binding, buffer)| wgpu::BindGroupEntry {
-        binding,
-        resource: wgpu::BindingResource::Buffer(buffer),
-    };
-    let entries: Vec<_> = (0..).zip(buffers).map(entry).collect();
-    device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries: &entries })
 }

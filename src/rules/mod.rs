@@ -119,6 +119,11 @@ pub(crate) struct Form {
 }
 
 impl Form {
+    /// Whether its WGSL is this crate's.
+    pub fn is_built_in(&self) -> bool {
+        AnyRule::variants().any(|(_, rule)| rule.wgsl() == self.wgsl)
+    }
+
     pub fn of(rule: &impl Rule) -> Self {
         Self {
             name: rule.name(),

@@ -5,7 +5,7 @@ use crate::kernels::Blueprint;
 use crate::reference::TensorStep;
 use crate::state::{BLOCK, block_of};
 use crate::view::{ByRole, Role};
-use crate::{Dtype, Param, StateFormat};
+use crate::{Dtype, MomentKind, Param, StateFormat};
 
 pub(super) const ULP: f64 = f32::EPSILON as f64;
 /// The rounding of the gradient that a rule sees, mostly through the norm that clips it.
@@ -140,10 +140,12 @@ impl Comparison<'_> {
         let [g, l2] = step.gradient(self.before.view(Role::Grad)[i].into(), p);
         let mut weight = Expected::default();
         for side in [0.0, -1.0, 1.0] {
-            scratch
-                .iter_mut()
-                .zip(&self.before.moments)
-                .for_each(|(value, old)| *value = old[i].into());
+            for (moment, value) in scratch.iter_mut().enumerate() {
+                // A signed moment can be flushed on its way to the weight, as the gradient can.
+                let signed = self.blueprint.form.moments[moment].1 == MomentKind::Signed;
+                *value = f64::from(self.before.moments[moment][i])
+                    + if signed { side * FLUSH } else { 0.0 };
+            }
             let seen = g + l2 + side * (GRADIENT_ERROR * (g.abs() + l2.abs()) + FLUSH);
             let [change, decay] = step.change(seen, p, scratch);
             let new = p - change - decay;

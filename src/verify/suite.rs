@@ -2,8 +2,8 @@
 
 use super::{Case, Layout};
 use crate::{
-    Adam, AnyRule, Clip, Config, Dtype, DynamicScale, LossScale, MomentKind, Rule, Sgd,
-    StateFormat, Tuning, WeightDecay,
+    AnyRule, Clip, Config, Dtype, DynamicScale, LossScale, MomentKind, Rule, StateFormat, Tuning,
+    WeightDecay,
 };
 
 /// Around the sizes of a row, a block and a tile; the longest has a body and a tail.
@@ -35,13 +35,7 @@ pub fn cases<R: Rule>(rule: R) -> Vec<Case<R>> {
 
 /// The suite for every built-in rule, and for each of their variants.
 pub fn built_in_cases() -> Vec<Case<AnyRule>> {
-    let variants = [
-        ("amsgrad", Adam { amsgrad: true, beta2: 0.8, ..Adam::default() }.into()),
-        ("momentum", Sgd { momentum: 0.9, nesterov: false }.into()),
-        ("nesterov", Sgd { momentum: 0.9, nesterov: true }.into()),
-    ];
-    let rules = AnyRule::all().into_iter().map(|rule| (rule.name(), rule)).chain(variants);
-    rules.flat_map(|(name, rule)| named_cases(name, rule)).collect()
+    AnyRule::variants().flat_map(|(name, rule)| named_cases(name, rule)).collect()
 }
 
 fn named_cases<R: Rule>(name: &str, rule: R) -> Vec<Case<R>> {
@@ -73,7 +67,10 @@ fn named_cases<R: Rule>(name: &str, rule: R) -> Vec<Case<R>> {
             )
         },
         case("groups", Layout::Separate, groups),
-        Case { grad_scales: extremes.clone(), ..case("extremes", Layout::Packed, over(&AWKWARD)) },
+        Case {
+            grad_scales: extremes.clone(),
+            ..case("extremes", Layout::Separate, over(&AWKWARD))
+        },
         Case {
             grad_scales: vec![1e37, 1e20, 1.0],
             ..case(

@@ -3,7 +3,7 @@
 //! Each time runs from the call to the GPU's completion, with the gradients already made.
 //! Burn clips each tensor's norm, as it has no global norm; ours is the global norm.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use burn::grad_clipping::GradientClippingConfig;
 use burn::module::{Module, Param};
@@ -15,6 +15,8 @@ use wgpu_optim_burn::{FusedOptimizer, parameters};
 
 const WARM_UP: usize = 4;
 const ROUNDS: usize = 21;
+/// Burn's threads spin for a while after their work, and would take a core from the next job.
+const SETTLE: Duration = Duration::from_millis(20);
 
 #[derive(Module, Debug)]
 struct Tensors {
@@ -25,6 +27,7 @@ struct Tensors {
 type Job<'a> = Box<dyn FnMut() -> f64 + 'a>;
 
 fn timed(work: impl FnOnce()) -> f64 {
+    std::thread::sleep(SETTLE);
     let start = Instant::now();
     work();
     start.elapsed().as_secs_f64() * 1e3

@@ -35,7 +35,7 @@ struct Knob {
     workloads: &'static [&'static str],
 }
 
-const KNOBS: [Knob; 8] = [
+const KNOBS: [Knob; 9] = [
     Knob {
         name: "shader_checks",
         values: &[0, 1],
@@ -75,13 +75,21 @@ const KNOBS: [Knob; 8] = [
     Knob {
         name: "max_slots",
         values: &[4, 6, 8, 12, 16, 24, 64],
-        set: |trial, value| trial.tuning.max_slots = value,
+        set: |trial, value| (trial.tuning.max_slots, trial.tuning.max_array_slots) = (value, 0),
         workloads: &["separate", "pooled"],
+    },
+    Knob {
+        name: "max_array_slots",
+        values: &[0, 32, 255],
+        set: |trial, value| trial.tuning.max_array_slots = value,
+        workloads: &["separate", "pooled", "resnet50"],
     },
     Knob {
         name: "gather_below",
         values: &[0, 1 << 16, 1 << 20, u32::MAX],
-        set: |trial, value| trial.tuning.gather_below = value.into(),
+        set: |trial, value| {
+            (trial.tuning.gather_below, trial.tuning.max_array_slots) = (value.into(), 0)
+        },
         workloads: &["resnet50"],
     },
 ];
