@@ -3,7 +3,7 @@
 import json
 import subprocess
 import sys
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import pytest
@@ -24,8 +24,15 @@ OPTIMIZERS = {
 each_optimizer = pytest.mark.parametrize("make", OPTIMIZERS.values(), ids=OPTIMIZERS)
 
 
-def cargo_run(*args):
-    command = ["cargo", "run", "--quiet", "--locked", *map(str, args)]
+@cache
+def built(program):
+    # With the examples, the binary shares their build of wgpu and that of `cargo test`.
+    subprocess.run(["cargo", "build", "--locked", "--bins", "--examples"], cwd=ROOT, check=True)
+    return ROOT / "target/debug" / program
+
+
+def run(program, *args):
+    command = [built(program), *args]
     return json.loads(subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout)
 
 
@@ -55,7 +62,7 @@ def train_here(state, params, steps):
     for number, step in enumerate(steps, 1):
         arrays |= {f"grad.{number}.{name}": g for name, g in gradients(params, step).items()}
     save_file(arrays, state.with_name("steps"))
-    weights = cargo_run("--example", "resume", "--", state, state.with_name("steps"))
+    weights = run("examples/resume", state, state.with_name("steps"))
     for name, param in params.items():
         param.data = torch.tensor(weights[name]).reshape(param.shape)
 
@@ -102,7 +109,7 @@ def test_a_recorded_trace_replays(make, dtype, tmp_path):
         train(optimizer, params, [step])
         optimizer.param_groups[0]["lr"] *= 0.9
     recorder.save(tmp_path / "trace")
-    report = cargo_run("--", "replay", "--json", tmp_path / "trace")
+    report = run("wgpu-optim", "replay", "--json", tmp_path / "trace")
     assert (report["passed"], report["steps"]) == (True, 8)
 
 
@@ -164,8 +171,7 @@ def test_a_checkpoint_that_does_not_fit_is_refused(tmp_path):
 
 
 def test_the_peer_benchmark_prints_a_ratio_for_each_peer():
-    cargo_run("--", "adapters", "--json")
-    binary = ROOT / "target/debug/wgpu-optim"
+    binary = built("wgpu-optim")
     options = ["--binary", binary, "--size", "4096", "--only", "flat", "--json"]
     command = [sys.executable, ROOT / "benches/peers.py", *options]
     rows = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)["rows"]

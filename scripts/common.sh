@@ -1,8 +1,9 @@
+# shellcheck shell=bash
 # Sourced by the other scripts: goes to the repository's root, and installs what they need.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
-# Mesa prints errors without it.
-export XDG_RUNTIME_DIR="${XDG_RUNTIME_DIR:-${TMPDIR:-/tmp}}"
+# Mesa prints errors without it, and some builds of lavapipe keep their memory in a file there.
+export XDG_RUNTIME_DIR="${XDG_RUNTIME_DIR:-/dev/shm}"
 
 # Installs those of the named Debian packages that are missing.
 need_packages() {
@@ -38,9 +39,36 @@ need_mpi() {
     fi
 }
 
-# Puts PyTorch and the Python checkers on PATH, in an environment under target/.
+# Puts the packages of a requirements file on PATH, in an environment under target/.
 need_python() {
     [ -x target/venv/bin/pip ] || python3 -m venv target/venv
-    target/venv/bin/pip install --quiet --disable-pip-version-check -r python/requirements.txt
+    target/venv/bin/pip install --quiet --disable-pip-version-check --no-compile -r "$1"
     PATH="$PWD/target/venv/bin:$PATH"
+}
+
+# Installs conda-forge packages under target/conda/$1, and puts their programs on PATH.
+need_conda() {
+    local prefix=$PWD/target/conda/$1
+    if [ ! -d "$prefix/conda-meta" ]; then
+        echo "Installing $* with micromamba" >&2
+        micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge "$@" >&2
+    fi
+    PATH="$prefix/bin:$PATH"
+}
+
+# Where rustup cannot add the target, conda-forge has a toolchain with it.
+need_wasm() {
+    rustup --quiet target add wasm32-unknown-unknown ||
+        need_conda rust-std-wasm32-unknown-unknown rust=1.96
+}
+
+# Builds a module of the web crate, named by cargo's options, into target/web.
+build_for_web() {
+    local built=$1 manifest=(--locked --manifest-path web/Cargo.toml --target-dir web/target)
+    shift
+    need_wasm
+    cargo build "${manifest[@]}" --release --target wasm32-unknown-unknown "$@"
+    cargo run "${manifest[@]}" --package bindgen -- \
+        "web/target/wasm32-unknown-unknown/release/$built.wasm" target/web
+    cp web/index.html target/web
 }

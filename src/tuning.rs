@@ -1,6 +1,6 @@
 //! Kernel sizes.
 
-use wgpu::Features;
+use wgpu::{Backend, Features};
 
 use crate::{Error, Result};
 
@@ -72,7 +72,7 @@ impl Tuning {
     pub(crate) fn supported_by(mut self, device: &wgpu::Device) -> Self {
         let (features, backend) = (device.features(), device.adapter_info().backend);
         self.long_words &= features.contains(Features::SHADER_INT64);
-        if !features.contains(Self::ARRAYS) || backend != wgpu::Backend::Vulkan {
+        if !features.contains(Self::ARRAYS) || !matches!(backend, Backend::Vulkan | Backend::Noop) {
             self.max_array_slots = 0;
         }
         self

@@ -171,6 +171,10 @@ impl Param {
         self.views[role as usize].as_ref()
     }
 
+    pub(crate) fn dtypes(&self) -> ByRole<Dtype> {
+        self.views.each_ref().map(|view| Some(view.as_ref()?.dtype))
+    }
+
     pub(crate) fn roles(&self) -> impl Iterator<Item = (Role, &View)> {
         Role::ALL.into_iter().filter_map(|role| Some((role, self.view(role)?)))
     }

@@ -150,6 +150,29 @@ fn verify_reports_each_case_and_what_the_limits_refuse() {
 }
 
 #[test]
+fn verify_all_has_a_column_and_a_report_for_each_adapter() {
+    let adapters = run("adapters --json").json(0);
+    let reports = run("verify --all --case sgd/groups --limits default --json").json(0);
+    let (adapters, reports) = (adapters.as_array().unwrap(), reports.as_array().unwrap());
+    assert_eq!(adapters.len(), reports.len());
+    for (adapter, report) in adapters.iter().zip(reports) {
+        assert!(
+            ["adapter", "backend", "driver", "id"].iter().all(|key| report[key] == adapter[key])
+        );
+        assert!(report["passed"] == true && report["limits"]["max_buffer_size"] == 256 << 20);
+        assert!(
+            ["version", "system", "environment", "features", "tuning"]
+                .iter()
+                .all(|key| !report[key].is_null())
+        );
+    }
+    let matrix = run("verify --all --case sgd/groups").out;
+    let row: Vec<_> = matrix.lines().nth(1).unwrap().split_whitespace().collect();
+    assert_eq!(row, [vec!["sgd/groups"], vec!["ok"; adapters.len()]].concat());
+    run("verify --all --adapter 0").refuses("leave out `--adapter`");
+}
+
+#[test]
 fn replay_writes_the_final_weights() {
     let trace = Edit::of("adam");
     let (path, out) = (trace.write(), trace.folder.path().join("out"));

@@ -42,7 +42,7 @@ pub(super) fn check<'a, R: Rule>(
             });
             Some(Span { buffer, start: view.offset, width: view.dtype.size() })
         });
-        entries.push(Entry { tensor, len, dtypes: views.map(|view| Some(view?.dtype)), spans });
+        entries.push(Entry { tensor, len, dtypes: param.dtypes(), spans });
     }
     match find_overlap(&entries, optimizer.config.options.zero_grads) {
         None => Ok((entries, buffers)),

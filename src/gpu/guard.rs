@@ -3,6 +3,8 @@
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
+use wgpu::Device;
+
 use super::platform;
 use crate::{Error, Gpu, Result};
 
@@ -18,8 +20,8 @@ impl Gpu {
     /// Runs wgpu calls without waiting. In a browser, their error comes from a later call.
     pub(crate) fn guarded<T>(&self, doing: &'static str, calls: impl FnOnce() -> T) -> Result<T> {
         if_ready(platform::late_error(&self.device)).transpose()?;
-        let (value, verdict) = self.scoped(doing, calls);
-        platform::judge(&self.device, verdict).map(|()| value)
+        let (watch, value) = (Watch::open(&self.device), calls());
+        platform::judge(&self.device, watch.close(self.device.clone(), doing)).map(|()| value)
     }
 
     /// Runs wgpu calls, and waits to hear that they and all earlier ones were sound.
@@ -28,42 +30,45 @@ impl Gpu {
         doing: &'static str,
         calls: impl FnOnce() -> T,
     ) -> Result<T> {
-        let (value, verdict) = self.scoped(doing, calls);
+        let (value, verdict) = {
+            let watch = Watch::open(&self.device);
+            (calls(), watch.close(self.device.clone(), doing))
+        };
         platform::late_error(&self.device).await?;
         verdict.await.map(|()| value)
     }
-
-    fn scoped<T, F: FnOnce() -> T>(
-        &self,
-        doing: &'static str,
-        calls: F,
-    ) -> (T, impl Future<Output = Result<()>> + use<T, F>) {
-        let mut scopes = platform::CAUGHT.map(|filter| self.device.push_error_scope(filter));
-        let value = calls();
-        // Innermost first, so a failed allocation outranks the errors that follow from it.
-        scopes.reverse();
-        (value, verdict(self.device.clone(), doing, scopes.map(wgpu::ErrorScopeGuard::pop)))
-    }
 }
 
-async fn verdict(
-    device: wgpu::Device,
-    doing: &'static str,
-    caught: impl IntoIterator<Item: Future<Output = Option<wgpu::Error>>>,
-) -> Result<()> {
-    for error in caught {
-        return Err(match error.await {
-            None => continue,
-            Some(wgpu::Error::OutOfMemory { .. }) => Error::OutOfMemory(doing),
-            Some(_) if is_lost(&device) => Error::DeviceLost,
-            Some(error) => Error::Device { doing, message: error.to_string().trim().to_owned() },
-        });
+/// Catches the errors of the calls that this thread makes while it is open.
+struct Watch([wgpu::ErrorScopeGuard; platform::CAUGHT.len()]);
+
+impl Watch {
+    fn open(device: &Device) -> Self {
+        Self(platform::CAUGHT.map(|filter| device.push_error_scope(filter)))
     }
-    Ok(())
+
+    fn close(mut self, device: Device, doing: &'static str) -> impl Future<Output = Result<()>> {
+        // Innermost first, so a failed allocation outranks the errors that follow from it.
+        self.0.reverse();
+        let caught = self.0.map(wgpu::ErrorScopeGuard::pop);
+        async move {
+            for error in caught {
+                return Err(match error.await {
+                    None => continue,
+                    Some(wgpu::Error::OutOfMemory { .. }) => Error::OutOfMemory(doing),
+                    Some(_) if is_lost(&device) => Error::DeviceLost,
+                    Some(error) => {
+                        Error::Device { doing, message: error.to_string().trim().to_owned() }
+                    }
+                });
+            }
+            Ok(())
+        }
+    }
 }
 
 /// wgpu tells only the device's owner of a loss, and otherwise hands out objects that are invalid.
-fn is_lost(device: &wgpu::Device) -> bool {
+fn is_lost(device: &Device) -> bool {
     let _ignored = device.push_error_scope(wgpu::ErrorFilter::OutOfMemory);
     let usage = wgpu::BufferUsages::MAP_WRITE;
     let probe = wgpu::BufferDescriptor { label: None, size: 4, usage, mapped_at_creation: true };

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::State;
+use super::{BLOCK, State};
 use crate::gpu::Uploader;
 use crate::{Error, Gpu, Optimizer, Result, Rule};
 
@@ -34,7 +34,8 @@ impl<R: Rule> Optimizer<R> {
                 format!("its state is {count} moments of {len} elements"),
             ));
         }
-        let mut uploader = Uploader::new(&self.gpu, 4 + 4 * len * count as u64)?;
+        let mut uploader =
+            Uploader::new(&self.gpu, 4 + 4 * len.next_multiple_of(BLOCK as u64) * count as u64)?;
         self.state
             .write(&mut uploader, tensor, 0..len, &self.state.codec.encode(&state.moments))
             .await?;
@@ -73,6 +74,9 @@ impl State {
     }
 
     /// Writes the planes of some of a tensor's elements, from the start of a block.
+    ///
+    /// It fills the last block, because wgpu keeps a list of the gaps that have never
+    /// been written, and takes time in proportion to it for each copy.
     pub async fn write(
         &self,
         uploader: &mut Uploader<'_>,
@@ -80,12 +84,17 @@ impl State {
         elements: Range<u64>,
         planes: &[Vec<u8>],
     ) -> Result<()> {
+        let blocks = elements.start..elements.end.next_multiple_of(BLOCK as u64);
         for (plane, bytes) in planes.iter().enumerate() {
             let mut rest = &bytes[..];
-            for region in self.regions(tensor, plane, elements.clone()) {
+            for region in self.regions(tensor, plane, blocks.clone()) {
                 let part;
-                (part, rest) = rest.split_at(region.len() as usize);
+                (part, rest) = rest.split_at(rest.len().min(region.len() as usize));
+                let padding = &[0; 4 * BLOCK][..region.len() as usize - part.len()];
                 uploader.write(region.buffer, region.bytes.start, part).await?;
+                uploader
+                    .write(region.buffer, region.bytes.start + part.len() as u64, padding)
+                    .await?;
             }
         }
         Ok(())

@@ -26,7 +26,7 @@ pub async fn audit_step<R: Rule>(
 ) -> Result<Findings> {
     let audit = Audit::new(optimizer, params)?;
     let parts = audit.parts(optimizer, |_| true);
-    let before = parts::read(optimizer, &parts).await?;
+    let before = parts::read(optimizer, &parts, &audit.params).await?;
     let squares: Vec<_> =
         before.iter().map(|snapshot| sum_of_squares(snapshot.view(Role::Grad))).collect();
     audit.run(optimizer, &parts, &squares, |index| Cow::Borrowed(&before[index]), |_| ()).await
@@ -46,8 +46,7 @@ pub async fn audit_seeded_step<R: Rule>(
     let (gpu, blueprint) = (optimizer.gpu.clone(), optimizer.kernels.blueprint.clone());
     let make = |index: usize| {
         let (part, codec) = (&parts[index], &blueprint.codec);
-        let mut snapshot =
-            mid_run(&blueprint, part.param.expect("it is bound"), part.len(), index as u64);
+        let mut snapshot = mid_run(&blueprint, part.dtypes, part.len(), index as u64);
         let planes = codec.encode(&snapshot.moments);
         snapshot.moments = codec.decode(&planes, part.len() as usize);
         (snapshot, planes)
@@ -57,8 +56,7 @@ pub async fn audit_seeded_step<R: Rule>(
     let mut uploader = Uploader::new(&gpu, optimizer.state_bytes() + 4 * params.len() as u64)?;
     for batch in batches(&parts, Part::len) {
         let made: Vec<_> = batch.clone().into_par_iter().map(make).collect();
-        let views =
-            parts[batch.clone()].iter().flat_map(Part::views).collect::<Result<Vec<_>>>()?;
+        let views = parts::views(&parts[batch.clone()], &audit.params)?;
         let values = made.iter().flat_map(|(snapshot, _)| snapshot.views.iter().flatten());
         gpu.write_all(views.iter().zip(values)).await?;
         for (part, (snapshot, planes)) in parts[batch].iter().zip(&made) {
@@ -93,12 +91,13 @@ impl<'a> Audit<'a> {
         &self,
         optimizer: &Optimizer<R>,
         keep: impl Fn(Option<&Param>) -> bool,
-    ) -> Vec<Part<'a>> {
+    ) -> Vec<Part> {
         let kept = self.params.iter().copied().enumerate().filter(|(_, param)| keep(*param));
         kept.flat_map(|(tensor, param)| {
+            let dtypes = param.map(Param::dtypes).unwrap_or_default();
             ranges(optimizer.config.tensors[tensor].len).map(move |range| Part {
                 tensor,
-                param,
+                dtypes,
                 range,
             })
         })
@@ -109,7 +108,7 @@ impl<'a> Audit<'a> {
     async fn run<'b, R: Rule>(
         &self,
         optimizer: &mut Optimizer<R>,
-        parts: &[Part<'_>],
+        parts: &[Part],
         part_squares: &[f64],
         before: impl Fn(usize) -> Cow<'b, Snapshot> + Sync,
         mut progress: impl FnMut(u64),
@@ -135,12 +134,11 @@ impl<'a> Audit<'a> {
             skips: status.skips,
         };
         let verdict = scaler.judge(&config.options, total);
+        let bound: Vec<_> = self.params.iter().map(Option::is_some).collect();
         let step = |tensor: usize| {
-            self.params[tensor].and(verdict.tensor_step(
-                group(tensor),
-                squares[tensor],
-                old[tensor].step,
-            ))
+            verdict
+                .tensor_step(group(tensor), squares[tensor], old[tensor].step)
+                .filter(|_| bound[tensor])
         };
 
         let mut findings = compare_reports(&optimizer.report().await?, &verdict.report);
@@ -157,13 +155,13 @@ impl<'a> Audit<'a> {
         }
         let blueprint = &optimizer.kernels.blueprint;
         for batch in batches(parts, Part::len) {
-            let after = parts::read(optimizer, &parts[batch.clone()]).await?;
+            let after = parts::read(optimizer, &parts[batch.clone()], &self.params).await?;
             let compare = |(index, after): (usize, &Snapshot)| {
-                let Part { tensor, param, ref range } = parts[index];
+                let Part { tensor, dtypes, ref range } = parts[index];
                 let comparison = Comparison {
                     blueprint,
                     name: &config.tensors[tensor].name,
-                    param,
+                    dtypes,
                     first: range.start,
                     average_started: old[tensor].average_started != 0,
                     before: &before(index),

@@ -5,7 +5,7 @@ use crate::kernels::Blueprint;
 use crate::reference::TensorStep;
 use crate::state::{BLOCK, block_of};
 use crate::view::{ByRole, Role};
-use crate::{Dtype, MomentKind, Param, StateFormat};
+use crate::{Dtype, MomentKind, StateFormat};
 
 pub(super) const ULP: f64 = f32::EPSILON as f64;
 /// The rounding of the gradient that a rule sees, mostly through the norm that clips it.
@@ -63,7 +63,7 @@ impl Expected {
 pub(super) struct Comparison<'a> {
     pub blueprint: &'a Blueprint,
     pub name: &'a str,
-    pub param: Option<&'a Param>,
+    pub dtypes: ByRole<Dtype>,
     /// The first element's index in the tensor.
     pub first: u64,
     pub average_started: bool,
@@ -101,8 +101,8 @@ impl Comparison<'_> {
         let zeroed = self.blueprint.options.zero_grads;
         let grads = before.view(Role::Grad).iter().map(|&g| if zeroed { 0.0 } else { g });
         self.same("grad", after.view(Role::Grad), grads);
-        if let Some(copy) = self.param.and_then(|param| param.view(Role::Copy)) {
-            let rounded = after.view(Role::Weights).iter().map(|&p| copy.dtype.round(p));
+        if let Some(copy) = self.dtypes[Role::Copy as usize] {
+            let rounded = after.view(Role::Weights).iter().map(|&p| copy.round(p));
             self.same("copy", after.view(Role::Copy), rounded);
         }
         self.findings
@@ -168,7 +168,7 @@ impl Comparison<'_> {
     fn check_weight(&mut self, i: usize, expected: &Expected, rounding: &mut Rounding) {
         let got = self.after.view(Role::Weights)[i];
         let mut gap = 0.0;
-        if self.param.is_some_and(|param| param.weights().dtype == Dtype::Bf16) {
+        if self.dtypes[Role::Weights as usize] == Some(Dtype::Bf16) {
             gap =
                 f64::from(f32::from_bits((expected.exact as f32).to_bits() & 0x7f80_0000)) / 128.0;
             rounding.note(

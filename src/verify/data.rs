@@ -6,8 +6,8 @@ use rayon::prelude::*;
 use super::compare::Snapshot;
 use super::parts::{batches, ranges};
 use crate::kernels::Blueprint;
-use crate::view::Role;
-use crate::{Gpu, MomentKind, Param, Result, View};
+use crate::view::{ByRole, Role};
+use crate::{Dtype, Gpu, MomentKind, Result, View};
 
 fn signed_unit(rng: &mut Rng) -> f32 {
     2.0 * rng.f32() - 1.0
@@ -41,20 +41,27 @@ pub async fn fill_random(
         }
     }
     for batch in batches(&pieces, |(view, _)| view.len) {
-        let values =
-            pieces[batch].par_iter().map(|(view, seed)| (view, random_gradient(view.len, *seed)));
-        gpu.write_all(values.collect::<Vec<_>>()).await?;
+        let (views, draws): (Vec<_>, Vec<_>) =
+            pieces[batch].iter().map(|(view, seed)| (view, (view.len, *seed))).unzip();
+        let values: Vec<_> =
+            draws.into_par_iter().map(|(len, seed)| random_gradient(len, seed)).collect();
+        gpu.write_all(views.into_iter().zip(values)).await?;
     }
     Ok(())
 }
 
 /// Weights, gradients and moments of matching sizes, as the views' types round them.
 /// The moments come back as they are before they are coded.
-pub(super) fn mid_run(blueprint: &Blueprint, param: &Param, len: u64, seed: u64) -> Snapshot {
+pub(super) fn mid_run(
+    blueprint: &Blueprint,
+    dtypes: ByRole<Dtype>,
+    len: u64,
+    seed: u64,
+) -> Snapshot {
     let mut rng = Rng::with_seed(seed);
     let sizes: Vec<_> = (0..len).map(|_| size(&mut rng)).collect();
     let views = Role::ALL.map(|role| {
-        let dtype = param.view(role)?.dtype;
+        let dtype = dtypes[role as usize]?;
         let scale = |size: f32| if role == Role::Grad { 2.0 * size } else { 1.0 };
         Some(sizes.iter().map(|&size| dtype.round(scale(size) * signed_unit(&mut rng))).collect())
     });

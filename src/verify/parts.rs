@@ -3,30 +3,33 @@
 use std::ops::Range;
 
 use super::compare::Snapshot;
-use crate::{Optimizer, Param, Result, Rule, View};
+use crate::view::ByRole;
+use crate::{Dtype, Optimizer, Param, Result, Rule, View};
 
 const PART: u64 = 1 << 16;
 const BATCH: u64 = 1 << 21;
 
-pub(super) struct Part<'a> {
+/// It holds no view, because in a browser those cannot be shared with rayon.
+pub(super) struct Part {
     pub tensor: usize,
-    /// `None` for a tensor that is not bound.
-    pub param: Option<&'a Param>,
+    /// All `None` for a tensor that is not bound.
+    pub dtypes: ByRole<Dtype>,
     pub range: Range<u64>,
 }
 
-impl Part<'_> {
+impl Part {
     pub fn len(&self) -> u64 {
         self.range.end - self.range.start
     }
+}
 
-    /// The part's share of each of its tensor's views.
-    pub fn views(&self) -> impl Iterator<Item = Result<View>> {
-        self.param
-            .into_iter()
-            .flat_map(Param::roles)
-            .map(|(_, view)| view.slice(self.range.clone()))
-    }
+/// Each part's share of each of its tensor's views. `params` has a place for every tensor.
+pub(super) fn views(parts: &[Part], params: &[Option<&Param>]) -> Result<Vec<View>> {
+    let shares = parts.iter().flat_map(|part| {
+        let roles = params[part.tensor].into_iter().flat_map(Param::roles);
+        roles.map(|(_, view)| view.slice(part.range.clone()))
+    });
+    shares.collect()
 }
 
 pub(super) fn ranges(len: u64) -> impl Iterator<Item = Range<u64>> {
@@ -48,16 +51,15 @@ pub(super) fn batches<T>(items: &[T], len: impl Fn(&T) -> u64) -> Vec<Range<usiz
 
 pub(super) async fn read<R: Rule>(
     optimizer: &Optimizer<R>,
-    parts: &[Part<'_>],
+    parts: &[Part],
+    params: &[Option<&Param>],
 ) -> Result<Vec<Snapshot>> {
-    let views = parts.iter().flat_map(Part::views).collect::<Result<Vec<_>>>()?;
+    let views = views(parts, params)?;
     let mut values = optimizer.gpu.read_all(&views).await?.into_iter();
     let ranges: Vec<_> = parts.iter().map(|part| (part.tensor, part.range.clone())).collect();
     let moments = optimizer.state.read(&optimizer.gpu, &ranges).await?;
-    let snapshot = |(part, moments): (&Part<'_>, _)| {
-        let views = std::array::from_fn(|role| {
-            part.param?.views[role].as_ref().and_then(|_| values.next())
-        });
+    let snapshot = |(part, moments): (&Part, _)| {
+        let views = part.dtypes.map(|dtype| dtype.and_then(|_| values.next()));
         Snapshot { views, moments }
     };
     Ok(parts.iter().zip(moments).map(snapshot).collect())

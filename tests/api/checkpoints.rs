@@ -147,6 +147,24 @@ fn state_is_found_by_name() {
 }
 
 #[test]
+fn a_checkpoint_in_memory_is_the_file() {
+    let run = two_tensors();
+    let (bytes, (_folder, path)) =
+        (run.optimizer.to_bytes().block_on().unwrap(), saved(&run.optimizer));
+    assert_refused(Checkpoint::from_bytes(bytes[..bytes.len() - 1].to_vec()), &["cut short"]);
+    let from_file = Checkpoint::from_bytes(std::fs::read(&path).unwrap());
+    std::fs::write(&path, bytes).unwrap();
+    for checkpoint in [from_file, Checkpoint::open(&path)] {
+        let loaded = checkpoint.unwrap().load::<Adam>(
+            run.optimizer.config().lens(),
+            &gpu().device,
+            &gpu().queue,
+        );
+        assert_eq!(loaded.block_on().unwrap().read_state("B").block_on().unwrap(), run.state("B"));
+    }
+}
+
+#[test]
 fn the_file_uses_pytorchs_names() {
     let (_folder, path) = saved(&two_tensors().optimizer);
     let bytes = std::fs::read(path).unwrap();

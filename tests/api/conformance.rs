@@ -39,8 +39,14 @@ prop_compose! {
         tuning in select(vec![Tuning::HARDWARE, Tuning::SOFTWARE, Tuning { threads: 1, block: 8, measure_rounds: 3, ..Tuning::HARDWARE }]),
         max_storage_buffer_binding_size in select(vec![5000, 70_000, 128 << 20]),
         max_compute_workgroups_per_dimension in select(vec![3, 65_535]),
+        max_binding_array_elements_per_shader_stage in select(vec![0, 5, 1000]),
     ) -> Config<AnyRule> {
-        let limits = wgpu::Limits { max_storage_buffer_binding_size, max_compute_workgroups_per_dimension, ..Default::default() };
+        let limits = wgpu::Limits {
+            max_storage_buffer_binding_size,
+            max_compute_workgroups_per_dimension,
+            max_binding_array_elements_per_shader_stage,
+            ..Default::default()
+        };
         let tensors = lens.into_iter().enumerate().map(|(index, len)| (index.to_string(), len));
         let config = Config::new(rule).weight_decay(decay).tuning(tuning).limits(limits).tensors(tensors);
         let options: [(bool, Amend); 6] = [
@@ -72,6 +78,6 @@ proptest! {
         grads in select(vec![Dtype::F32, Dtype::F16, Dtype::Bf16]),
     ) {
         let case = Case { layout, weights, grads, copy, ..Case::new("random", config) };
-        prop_assert_eq!(case.run(gpu()).block_on().unwrap().fault(), None);
+        prop_assert_eq!(case.run(best_gpu()).block_on().unwrap().fault(), None);
     }
 }

@@ -101,6 +101,22 @@ fn a_wrong_formula_fails_verification() {
 }
 
 #[test]
+fn a_verdict_says_how_a_case_ended_and_keeps_the_kernels_of_a_failure() {
+    use verify::Outcome;
+    let adam = || Edited::new(Adam::default());
+    let verdict = |rule| verify::cases(rule)[0].verdict(gpu()).block_on();
+    let right = verdict(adam());
+    assert_eq!((right.outcome, right.reason, right.shaders.len()), (Outcome::Ok, None, 0));
+    assert_eq!(verdict(adam().replacing("return ", "retrun ")).outcome, Outcome::Error);
+
+    let nan =
+        serde_json::to_string(&verdict(adam().replacing("return ", "return sqrt(-v - 1.0) * ")));
+    let nan: verify::Verdict = serde_json::from_str(&nan.unwrap()).unwrap();
+    assert!(nan.outcome == Outcome::Failed && nan.weights > 1.0);
+    assert!(nan.shaders.iter().any(|wgsl| wgsl.contains("sqrt(-v - 1.0)")));
+}
+
+#[test]
 fn a_wgsl_mistake_points_at_the_users_line() {
     let mistakes = [
         ("h.beta2);", "h.beta3);", 4),

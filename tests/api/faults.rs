@@ -36,6 +36,34 @@ fn nothing_that_waits_succeeds_on_a_lost_device() {
 }
 
 #[test]
+fn a_device_lost_during_steps_ends_them_with_an_error() {
+    for delay in [0, 2, 10] {
+        let (gpu, mut optimizer, param) = on_own_device(1_000_000);
+        let bindings = optimizer.bind([param.clone()]).unwrap();
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                std::thread::sleep(Duration::from_millis(delay));
+                gpu.device.destroy();
+            });
+            for steps in (3..).step_by(3) {
+                let stepped = (0..3).try_for_each(|_| optimizer.step(&bindings).map(drop));
+                match stepped.and_then(|()| gpu.read(param.weights()).block_on()) {
+                    Ok(weights) => approx::assert_relative_eq!(
+                        weights[999_999],
+                        -0.1 * steps as f32,
+                        max_relative = 1e-4
+                    ),
+                    Err(error) => {
+                        assert!(matches!(error, Error::DeviceLost), "{error}");
+                        break;
+                    }
+                }
+            }
+        });
+    }
+}
+
+#[test]
 fn a_device_lost_during_a_readback_or_a_save_gives_no_zeros() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("state");

@@ -17,6 +17,12 @@ pub fn own_gpu(limits: wgpu::Limits) -> Gpu {
     Gpu::open_adapter(&Gpu::find_adapter(None).block_on().unwrap(), limits).block_on().unwrap()
 }
 
+/// A device with all that the adapter has: binding arrays, for one.
+pub fn best_gpu() -> &'static Gpu {
+    static GPU: LazyLock<Gpu> = LazyLock::new(|| Gpu::open().block_on().unwrap());
+    &GPU
+}
+
 pub fn adam() -> Config<Adam> {
     Config::new(Adam::default()).lr(0.1)
 }

@@ -14,3 +14,4 @@ mod precision;
 mod q8;
 mod recording;
 mod transfer;
+mod translation;
