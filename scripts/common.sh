@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 # Mesa prints errors without it, and some builds of lavapipe keep their memory in a file there.
-export XDG_RUNTIME_DIR="${XDG_RUNTIME_DIR:-/dev/shm}"
+[ "$(uname)" != Linux ] || export XDG_RUNTIME_DIR="${XDG_RUNTIME_DIR:-/dev/shm}"
 
 # Installs those of the named Debian packages that are missing.
 need_packages() {

@@ -31,7 +31,7 @@ for adapter in 0 1 2; do
     replay_all --adapter "$adapter"
 done
 
-# The layer appends nothing: each process has a log of its own, which must show that the layer ran.
+# Runs a command under the layers. Their log must show that they ran, and nothing else.
 validated() {
     cat >"$scratch/vk_layer_settings.txt" <<END
 khronos_validation.debug_action = VK_DBG_LAYER_ACTION_LOG_MSG
@@ -40,7 +40,7 @@ khronos_validation.report_flags = error,warn,info
 khronos_validation.enables = VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT
 END
     VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation VK_LAYER_SETTINGS_PATH=$scratch/vk_layer_settings.txt \
-        WGPU_BACKEND=vulkan command wgpu-optim "$@"
+        WGPU_BACKEND=vulkan wgpu-optim "$@"
     grep -q 'Validation Layer Active' "$scratch/log"
     if grep -E 'Validation (Error|Warning)' "$scratch/log" >&2; then
         exit 1

@@ -154,5 +154,5 @@ fn scattered_tensors_share_a_binding_array_unless_the_rule_is_unknown() {
     assert_eq!(dispatches(Adam::default()), 4);
     let mut edited = crate::custom_rule::Edited::new(Adam::default());
     edited.wgsl += "// No longer the built-in rule.";
-    assert_eq!(dispatches(edited), 10 + 2 + 20);
+    assert_eq!(dispatches(edited), 13 + 2 + 25);
 }
