@@ -64,11 +64,11 @@ need_wasm() {
 
 # Builds a module of the web crate, named by cargo's options, into target/web.
 build_for_web() {
-    local built=$1 manifest=(--locked --manifest-path web/Cargo.toml --target-dir web/target)
+    local built=$1 crate=(--locked --manifest-path web/Cargo.toml --target-dir web/target)
     shift
     need_wasm
-    cargo build "${manifest[@]}" --release --target wasm32-unknown-unknown "$@"
-    cargo run "${manifest[@]}" --package bindgen -- \
+    cargo build "${crate[@]}" --release --target wasm32-unknown-unknown "$@"
+    cargo run "${crate[@]}" --package bindgen -- \
         "web/target/wasm32-unknown-unknown/release/$built.wasm" target/web
     cp web/index.html target/web
 }

@@ -8,6 +8,7 @@ mod config;
 mod domain;
 mod error;
 mod gpu;
+mod header;
 mod kernels;
 mod optimizer;
 mod options;

@@ -57,6 +57,7 @@ impl<R: Rule> Optimizer<R> {
         let tuning = tuning.unwrap_or_else(|| Tuning::for_device(&gpu.device));
         tuning.validate()?;
         let blueprint = Blueprint {
+            knows_rule: trusted_shaders || form.is_built_in(),
             form,
             codec: codec.clone(),
             options: config.options,
@@ -143,6 +144,7 @@ impl<R: Rule> Optimizer<R> {
     }
 
     fn get_ready(&mut self, bindings: &Bindings) -> Result<()> {
+        self.gpu.check_earlier_calls()?;
         if bindings.owner != self.tally.status {
             return Err(Error::Invalid("these bindings were made by another optimizer".into()));
         }

@@ -69,12 +69,15 @@ impl Tuning {
     }
 
     /// Without what the device lacks. Binding arrays have been verified on Vulkan alone.
-    pub(crate) fn supported_by(mut self, device: &wgpu::Device) -> Self {
+    #[must_use]
+    pub fn supported_by(mut self, device: &wgpu::Device) -> Self {
         let (features, backend) = (device.features(), device.adapter_info().backend);
         self.long_words &= features.contains(Features::SHADER_INT64);
-        if !features.contains(Self::ARRAYS) || !matches!(backend, Backend::Vulkan | Backend::Noop) {
-            self.max_array_slots = 0;
-        }
+        let arrays =
+            features.contains(Self::ARRAYS) && matches!(backend, Backend::Vulkan | Backend::Noop);
+        let most =
+            if arrays { device.limits().max_binding_array_elements_per_shader_stage } else { 0 };
+        self.max_array_slots = self.max_array_slots.min(most);
         self
     }
 

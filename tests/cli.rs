@@ -247,7 +247,18 @@ fn bad_traces_exit_with_2_and_name_the_cause() {
     for (trace, words) in bad {
         trace.replay().refuses(words);
     }
-    run("replay Cargo.toml").refuses("not a whole safetensors file");
+    run("replay Cargo.toml").refuses("not a safetensors file");
+    let size = u64::MAX / 8;
+    let huge = |i: u64| {
+        (
+            i.to_string(),
+            json!({"dtype": "U8", "shape": [size], "data_offsets": [i * size, (i + 1) * size]}),
+        )
+    };
+    let (header, file) =
+        (Value::from_iter((0..8).map(huge)).to_string(), tempfile::NamedTempFile::new().unwrap());
+    std::fs::write(&file, [&header.len().to_le_bytes(), header.as_bytes()].concat()).unwrap();
+    run_with("replay", &[file.path()], &[]).refuses("cut short");
     run("replay nowhere.safetensors").refuses("nowhere.safetensors");
 }
 

@@ -4,9 +4,11 @@ source "$(dirname "$0")/../scripts/common.sh"
 checkout=$PWD
 # Unoptimized and in one folder, so that the three builds share their dependencies.
 export CARGO_TARGET_DIR=$checkout/target/install CARGO_PROFILE_DEV_OPT_LEVEL=0 CARGO_PROFILE_DEV_DEBUG=false
+rm -f target/install/package/*.crate
 cargo package --locked --allow-dirty --no-verify
-cd "$(mktemp -d)"
-trap 'rm -rf "$PWD"' EXIT
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+cd "$scratch"
 tar -xzf "$CARGO_TARGET_DIR"/package/wgpu-optim-*.crate
 mv wgpu-optim-* package
 

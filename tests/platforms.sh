@@ -11,7 +11,8 @@ trap 'rm -r "$scratch"' EXIT
 lavapipe=$(echo /usr/share/vulkan/icd.d/lvp_icd*.json)
 swiftshader=/usr/lib/chromium/vk_swiftshader_icd.json
 export VK_DRIVER_FILES=$lavapipe:$swiftshader WGPU_BACKEND=vulkan,gl LIBGL_ALWAYS_SOFTWARE=1
-export WGPU_VALIDATION=0
+# As in a release build. The layers of Debian 12 do not know the debug record that names WGSL.
+export WGPU_VALIDATION=0 WGPU_DEBUG=0
 
 replay_all() {
     for trace in tests/traces/*; do
@@ -31,6 +32,11 @@ for adapter in 0 1 2; do
     replay_all --adapter "$adapter"
 done
 
+# Of the three, only SwiftShader has binding arrays.
+wgpu-optim bench --adapter swiftshader --rule sgd --size 1600 --tensors 100 --layout separate --json |
+    jq --exit-status '.[0].dispatches == 4' >/dev/null
+WGPU_ADAPTER_NAME=swiftshader cargo test --locked --test api conformance::random
+
 # Runs a command under the layers. Their log must show that they ran, and nothing else.
 validated() {
     cat >"$scratch/vk_layer_settings.txt" <<END
@@ -42,7 +48,7 @@ END
     VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation VK_LAYER_SETTINGS_PATH=$scratch/vk_layer_settings.txt \
         WGPU_BACKEND=vulkan wgpu-optim "$@"
     grep -q 'Validation Layer Active' "$scratch/log"
-    if grep -E 'Validation (Error|Warning)' "$scratch/log" >&2; then
+    if grep -E 'Validation (Error|Warning)' --max-count 9 "$scratch/log" >&2; then
         exit 1
     fi
     rm "$scratch/log"

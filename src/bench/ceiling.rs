@@ -85,13 +85,13 @@ fn modules(gpu: &Gpu) -> Vec<wgpu::ShaderModule> {
 impl Sweep {
     async fn fastest(gpu: &Gpu, planes: u64, chunks: &[Chunk]) -> Result<Self> {
         let (clock, most) =
-            (Clock::new(gpu), gpu.device.limits().max_compute_invocations_per_workgroup);
+            (Clock::new(gpu)?, gpu.device.limits().max_compute_invocations_per_workgroup);
         let mut trials = Vec::new();
-        for module in modules(gpu) {
+        for module in gpu.guarded("compiling the ceiling", || modules(gpu))? {
             for shape in SHAPES.into_iter().filter(|(threads, _)| *threads <= most) {
                 // A few chunks are enough to choose by.
                 let mut sample =
-                    Self::new(gpu, &module, shape, planes, &chunks[..chunks.len().min(2)]);
+                    Self::new(gpu, &module, shape, planes, &chunks[..chunks.len().min(2)])?;
                 let (repeats, mut best) = (clock.warm_up(&mut sample).await?, f64::INFINITY);
                 for _ in 0..3 {
                     best = best.min(clock.time(&mut sample, repeats).await?.median_ms);
@@ -101,7 +101,7 @@ impl Sweep {
         }
         let winner = trials.into_iter().min_by(|a, b| a.0.total_cmp(&b.0));
         let (_, module, shape) = winner.expect("every device takes 8 threads");
-        Ok(Self::new(gpu, &module, shape, planes, chunks))
+        Self::new(gpu, &module, shape, planes, chunks)
     }
 
     fn new(
@@ -110,10 +110,10 @@ impl Sweep {
         (threads, rounds): (u32, u32),
         planes: u64,
         chunks: &[Chunk],
-    ) -> Self {
+    ) -> Result<Self> {
         let constants =
             &[("THREADS", threads.into()), ("ROUNDS", rounds.into()), ("PLANES", planes as f64)];
-        let pipeline = gpu.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+        let descriptor = wgpu::ComputePipelineDescriptor {
             label: Some("ceiling"),
             layout: None,
             module,
@@ -123,7 +123,9 @@ impl Sweep {
                 ..Default::default()
             },
             cache: None,
-        });
+        };
+        let pipeline = gpu
+            .guarded("compiling the ceiling", || gpu.device.create_compute_pipeline(&descriptor))?;
         let dispatch = |chunk: &Chunk| {
             let source = wgpu::BufferBinding {
                 buffer: &chunk.source.buffer,
@@ -136,7 +138,9 @@ impl Sweep {
             let height = workgroups.div_ceil(65535);
             (bind_group, [workgroups.div_ceil(height), height])
         };
-        Self { dispatches: chunks.iter().map(dispatch).collect(), pipeline }
+        let dispatches =
+            gpu.guarded("binding the ceiling", || chunks.iter().map(dispatch).collect())?;
+        Ok(Self { dispatches, pipeline })
     }
 }
 

@@ -22,7 +22,7 @@ pub use workload::{Layout, Rig, Step, Workload};
 use serde::Serialize;
 
 use crate::verify::Identity;
-use crate::{AdaDelta, Adam, AnyRule, Gpu, Result, Rule, Yogi};
+use crate::{AdaDelta, Adam, AnyRule, Error, Gpu, Result, Rule, Yogi};
 use ceiling::{Ceiling, PlainCopy};
 use timer::{Clock, Job};
 
@@ -75,6 +75,9 @@ pub fn memory(workload: &Workload) -> f64 {
 
 /// Runs the step, the ceiling and a copy in turn, on random data.
 pub async fn measure(gpu: &Gpu, workload: &Workload) -> Result<Measurement> {
+    if workload.params() == 0 {
+        return Err(Error::Invalid("there are no parameters to time".into()));
+    }
     let (mut rig, params) = (workload.build_random(gpu).await?, workload.params());
     let bytes = rig.traffic.total() * params as f64;
     let mut ceiling = Ceiling::new(gpu, rig.traffic, params).await?;

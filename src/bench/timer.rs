@@ -49,7 +49,7 @@ impl Timing {
 }
 
 pub async fn interleave(gpu: &Gpu, jobs: &mut [&mut dyn Job]) -> Result<Vec<Timing>> {
-    let clock = Clock::new(gpu);
+    let clock = Clock::new(gpu)?;
     let mut repeats = Vec::new();
     for job in jobs.iter_mut() {
         repeats.push(clock.warm_up(*job).await?);
@@ -84,16 +84,17 @@ pub struct Clock<'a> {
 }
 
 impl<'a> Clock<'a> {
-    pub fn new(gpu: &'a Gpu) -> Self {
-        let stamps = Self::has_timestamps(gpu).then(|| {
+    pub fn new(gpu: &'a Gpu) -> Result<Self> {
+        let make = || {
             let queries =
                 wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count: 2 };
             let usage = wgpu::BufferUsages::QUERY_RESOLVE | wgpu::BufferUsages::COPY_SRC;
             let results =
                 wgpu::BufferDescriptor { label: None, size: 16, usage, mapped_at_creation: false };
             (gpu.device.create_query_set(&queries), gpu.device.create_buffer(&results))
-        });
-        Self { gpu, stamps }
+        };
+        let stamps = gpu.guarded("making a clock", || Self::has_timestamps(gpu).then(make))?;
+        Ok(Self { gpu, stamps })
     }
 
     pub fn has_timestamps(gpu: &Gpu) -> bool {
@@ -127,10 +128,11 @@ impl<'a> Clock<'a> {
             encoder.write_timestamp(queries, 1);
             encoder.resolve_query_set(queries, 0..2, results, 0);
         }
-        let commands = encoder.finish();
-        let finished = start.elapsed();
-        queue.submit([commands]);
-        let submitted = start.elapsed();
+        let [finished, submitted] = self.gpu.guarded("submitting timed work", || {
+            let (commands, finished) = (encoder.finish(), start.elapsed());
+            queue.submit([commands]);
+            [finished, start.elapsed()]
+        })?;
         self.wait().await?;
         let done = start.elapsed();
 
@@ -139,7 +141,8 @@ impl<'a> Clock<'a> {
                 let words = self.gpu.read(&View::f32(results)).await?;
                 let ticks: Vec<u64> = bytemuck::pod_collect_to_vec(&words);
                 let period = f64::from(queue.get_timestamp_period());
-                Duration::from_nanos((ticks[1].wrapping_sub(ticks[0]) as f64 * period) as u64)
+                let ticks = ticks[1].wrapping_sub(ticks[0]).max(1);
+                Duration::from_nanos((ticks as f64 * period).ceil() as u64)
             }
             None => done - finished,
         };

@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use safetensors::tensor::Metadata;
 use serde::de::DeserializeOwned;
 
-use super::format::{Array, MAX_HEADER_BYTES, VERSION, VERSION_KEY};
+use super::format::{Array, VERSION, VERSION_KEY};
+use crate::header::read_header;
 use crate::{Error, Result};
 
 trait Medium: Read + Seek + Send + Sync {}
@@ -39,40 +40,14 @@ impl Source {
     }
 
     /// Reads the header, and checks the version and that the file is whole.
-    fn new(path: &Path, file: Box<dyn Medium>) -> Result<Self> {
-        let source = Self::read_header(path, file).map_err(|problem| Error::file(path, problem))?;
+    fn new(path: &Path, mut file: Box<dyn Medium>) -> Result<Self> {
+        let (header, data_start) =
+            read_header(&mut file).map_err(|problem| Error::file(path, problem))?;
+        let source = Self { path: path.to_owned(), file, header, data_start };
         match source.text(VERSION_KEY)? {
             VERSION => Ok(source),
             other => Err(source
                 .error(format!("its format version is {other}; this release reads {VERSION}"))),
-        }
-    }
-
-    fn read_header(
-        path: &Path,
-        mut file: Box<dyn Medium>,
-    ) -> Result<Self, Box<dyn std::error::Error>> {
-        let size = file.seek(SeekFrom::End(0))?;
-        file.rewind()?;
-        let mut prefix = [0; 8];
-        if size >= 8 {
-            file.read_exact(&mut prefix)?;
-        }
-        let header_bytes = u64::from_le_bytes(prefix);
-        if header_bytes > MAX_HEADER_BYTES || header_bytes + 8 > size {
-            return Err("it is cut short, or is not a safetensors file".into());
-        }
-        let mut header = vec![0; header_bytes as usize];
-        file.read_exact(&mut header)?;
-        let header: Metadata =
-            serde_json::from_slice(&header).map_err(|error| format!("bad header: {error}"))?;
-        let data_start = header_bytes + 8;
-        match data_start.saturating_add(header.data_len() as u64) {
-            whole if whole == size => Ok(Self { path: path.to_owned(), file, header, data_start }),
-            whole => Err(format!(
-                "it is cut short or padded: it has {size} bytes, and its header says {whole}"
-            )
-            .into()),
         }
     }
 
@@ -95,7 +70,10 @@ impl Source {
     pub fn find(&self, Array { key, dtype, shape }: &Array) -> Result<u64> {
         match self.header.info(key) {
             None => Err(self.error(format!("it has no `{key}`"))),
-            Some(info) if (info.dtype, &info.shape) == (*dtype, shape) => {
+            Some(info)
+                if info.dtype == *dtype
+                    && info.shape.iter().map(|&n| n as u64).eq(shape.iter().copied()) =>
+            {
                 Ok(self.data_start + info.data_offsets.0 as u64)
             }
             Some(info) => Err(self.error(format!(

@@ -1,6 +1,9 @@
 //! What a checkpoint file holds. `docs/checkpoints.md` describes it for users.
 
+use std::num::TryFromIntError;
+
 use safetensors::Dtype;
+use safetensors::tensor::TensorInfo;
 use serde::{Deserialize, Serialize};
 
 use crate::options::Options;
@@ -15,8 +18,6 @@ pub(super) const VERSION: &str = "1";
 pub(super) const MANIFEST_KEY: &str = "optimizer";
 /// Holds a [`Listing`] for each tensor.
 pub(super) const TENSORS_KEY: &str = "tensors";
-/// The most that safetensors readers accept.
-pub(super) const MAX_HEADER_BYTES: u64 = 100_000_000;
 
 /// What all the files of one checkpoint share.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -42,7 +43,7 @@ pub(super) struct Listing {
 pub(super) struct Array {
     pub key: String,
     pub dtype: Dtype,
-    pub shape: Vec<usize>,
+    pub shape: Vec<u64>,
 }
 
 impl Array {
@@ -52,16 +53,20 @@ impl Array {
 
     /// One of the codec's planes, as it is on the GPU.
     pub fn plane(form: &Form, codec: &Codec, plane: usize, tensor: &Listing) -> Self {
-        let blocks = tensor.len.div_ceil(BLOCK as u64) as usize;
+        let blocks = tensor.len.div_ceil(BLOCK as u64);
         let (suffix, dtype, shape) = match (form.moments.get(plane), codec.format) {
-            (Some((name, _)), StateFormat::F32) => (*name, Dtype::F32, vec![tensor.len as usize]),
-            (Some((name, _)), StateFormat::Q8) => (*name, Dtype::U8, vec![blocks, BLOCK]),
-            (None, _) => ("scales", Dtype::U16, vec![blocks, codec.widths()[plane] as usize / 2]),
+            (Some((name, _)), StateFormat::F32) => (*name, Dtype::F32, vec![tensor.len]),
+            (Some((name, _)), StateFormat::Q8) => (*name, Dtype::U8, vec![blocks, BLOCK as u64]),
+            (None, _) => ("scales", Dtype::U16, vec![blocks, codec.widths()[plane] / 2]),
         };
         Self { key: format!("{}.{suffix}", tensor.name), dtype, shape }
     }
 
-    pub fn bytes(&self) -> usize {
-        self.shape.iter().product::<usize>() * self.dtype.bitsize() / 8
+    /// Its place in a header, with its data from byte `start`. It fails past a 32-bit target's range.
+    pub fn info(&self, start: usize) -> Result<TensorInfo, TryFromIntError> {
+        let bytes = self.shape.iter().product::<u64>() * self.dtype.bitsize() as u64 / 8;
+        let shape = self.shape.iter().map(|&n| n.try_into()).collect::<Result<_, _>>()?;
+        let data_offsets = (start, (start as u64 + bytes).try_into()?);
+        Ok(TensorInfo { dtype: self.dtype, shape, data_offsets })
     }
 }

@@ -4,16 +4,29 @@ use std::collections::HashMap;
 use std::io::Write;
 use std::path::Path;
 
-use safetensors::tensor::{Metadata, TensorInfo};
+use safetensors::tensor::Metadata;
 use serde::Serialize;
 
 use super::IN_MEMORY;
-use super::format::{
-    Array, Listing, MANIFEST_KEY, MAX_HEADER_BYTES, Manifest, TENSORS_KEY, VERSION, VERSION_KEY,
-};
+use super::format::{Array, Listing, MANIFEST_KEY, Manifest, TENSORS_KEY, VERSION, VERSION_KEY};
+use crate::header::MAX_HEADER_BYTES;
 use crate::rules::json::to_object;
 use crate::state::{Progress, Status};
 use crate::{Error, Optimizer, Result, Rule};
+
+/// A `Vec` that gives an error, and does not abort, when memory runs out.
+struct Growing(Vec<u8>);
+
+impl Write for Growing {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.0.try_reserve(bytes.len())?;
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
 
 impl<R: Rule + Serialize> Optimizer<R> {
     /// Saves the state and hyper-parameters as of all work submitted so far, for
@@ -35,9 +48,9 @@ impl<R: Rule + Serialize> Optimizer<R> {
     /// The bytes of the file that `save` would write, for a browser or a store of your own.
     /// [`Checkpoint::from_bytes`](crate::Checkpoint::from_bytes) reads them.
     pub async fn to_bytes(&self) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
+        let mut bytes = Growing(Vec::new());
         self.write_checkpoint(&mut bytes, IN_MEMORY.as_ref()).await?;
-        Ok(bytes)
+        Ok(bytes.0)
     }
 
     /// `path` names the file in errors.
@@ -95,18 +108,18 @@ impl<R: Rule + Serialize> Optimizer<R> {
         for plane in 0..codec.widths().len() {
             arrays.extend(listings.iter().map(|listing| Array::plane(form, codec, plane, listing)));
         }
-        let mut end = 0;
-        let infos = arrays.into_iter().map(|array| {
-            let data_offsets = (end, end + array.bytes());
-            end = data_offsets.1;
-            (array.key, TensorInfo { dtype: array.dtype, shape: array.shape, data_offsets })
-        });
+        let (mut infos, mut end) = (Vec::new(), 0);
+        for array in arrays {
+            let info = array.info(end)?;
+            end = info.data_offsets.1;
+            infos.push((array.key, info));
+        }
         let metadata = HashMap::from([
             (VERSION_KEY.into(), VERSION.into()),
             (MANIFEST_KEY.into(), serde_json::to_string(&manifest)?),
             (TENSORS_KEY.into(), serde_json::to_string(&listings)?),
         ]);
-        let mut header = serde_json::to_vec(&Metadata::new(Some(metadata), infos.collect())?)?;
+        let mut header = serde_json::to_vec(&Metadata::new(Some(metadata), infos)?)?;
         header.resize(header.len().next_multiple_of(8), b' ');
         if header.len() as u64 > MAX_HEADER_BYTES {
             return Err("too many tensors for one safetensors header of 100 MB".into());

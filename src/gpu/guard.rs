@@ -17,9 +17,14 @@ pub(crate) fn if_ready<T>(future: impl Future<Output = T>) -> Option<T> {
 }
 
 impl Gpu {
+    /// Fails if a browser has by now refused one of the device's earlier calls.
+    pub(crate) fn check_earlier_calls(&self) -> Result<()> {
+        if_ready(platform::late_error(&self.device)).unwrap_or(Ok(()))
+    }
+
     /// Runs wgpu calls without waiting. In a browser, their error comes from a later call.
     pub(crate) fn guarded<T>(&self, doing: &'static str, calls: impl FnOnce() -> T) -> Result<T> {
-        if_ready(platform::late_error(&self.device)).transpose()?;
+        self.check_earlier_calls()?;
         let (watch, value) = (Watch::open(&self.device), calls());
         platform::judge(&self.device, watch.close(self.device.clone(), doing)).map(|()| value)
     }

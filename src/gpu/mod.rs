@@ -87,7 +87,8 @@ impl Gpu {
 
     /// A storage buffer of zeros.
     pub(crate) fn buffer(&self, label: &str, bytes: u64) -> Result<wgpu::Buffer> {
-        self.create(label, bytes, WORKING, false)
+        let buffer = self.create(label, bytes, WORKING, false)?;
+        platform::confirm_allocation(self, &buffer).map(|()| buffer)
     }
 
     /// A storage buffer that starts as `contents`, and has `usage` besides.

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use futures_intrusive::channel::shared::oneshot_channel;
 use wgpu::{Adapter, Device, ErrorFilter};
 
-use crate::{Error, Result};
+use crate::{Dtype, Error, Gpu, Result, View};
 
 pub const CAUGHT: [ErrorFilter; 3] =
     [ErrorFilter::Validation, ErrorFilter::Internal, ErrorFilter::OutOfMemory];
@@ -30,6 +30,22 @@ pub fn judge(_: &Device, verdict: impl Future<Output = Result<()>>) -> Result<()
 
 pub async fn late_error(_: &Device) -> Result<()> {
     Ok(())
+}
+
+/// On OpenGL, wgpu hands out a buffer even when there was no memory for it, and work on it
+/// does nothing. So a large one must give back what is written to its end.
+pub fn confirm_allocation(gpu: &Gpu, buffer: &wgpu::Buffer) -> Result<()> {
+    if buffer.size() < 1 << 20 || gpu.device.adapter_info().backend != wgpu::Backend::Gl {
+        return Ok(());
+    }
+    let end = View::new(buffer, Dtype::F32, buffer.size() - 4, 1);
+    pollster::block_on(async {
+        gpu.write(&end, &[1.0]).await?;
+        if gpu.read(&end).await? != [1.0] {
+            return Err(Error::OutOfMemory("allocating a buffer"));
+        }
+        gpu.write(&end, &[0.0]).await
+    })
 }
 
 /// Polls the device until a submission is done. A thread does it, so that the

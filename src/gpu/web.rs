@@ -8,7 +8,7 @@ use std::task::{Poll, ready};
 
 use wgpu::{Adapter, Device, ErrorFilter, PowerPreference};
 
-use crate::Result;
+use crate::{Gpu, Result};
 
 /// wgpu panics on catching a browser's internal error. Using what failed is a validation error.
 pub const CAUGHT: [ErrorFilter; 2] = [ErrorFilter::Validation, ErrorFilter::OutOfMemory];
@@ -74,6 +74,11 @@ impl Drop for Taken<'_> {
             PENDING.with_borrow_mut(|all| all.insert(self.device.clone(), verdicts));
         }
     }
+}
+
+/// A failed allocation is a late error like any other.
+pub fn confirm_allocation(_: &Gpu, _: &wgpu::Buffer) -> Result<()> {
+    Ok(())
 }
 
 /// The browser polls its devices itself.

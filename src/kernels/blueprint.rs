@@ -25,6 +25,8 @@ pub(crate) struct Blueprint {
     pub tuning: Tuning,
     pub limits: wgpu::Limits,
     pub trusted_shaders: bool,
+    /// Whether the rule is known to need none of naga's checks: it is built in, or trusted.
+    pub knows_rule: bool,
 }
 
 impl Blueprint {
@@ -65,7 +67,7 @@ impl Blueprint {
     /// The length of the binding array, or 0 if there is none.
     pub fn array_slots(&self) -> u32 {
         let most = self.limits.max_binding_array_elements_per_shader_stage;
-        if self.knows_rule() { self.tuning.max_array_slots.min(most) } else { 0 }
+        if self.knows_rule { self.tuning.max_array_slots.min(most) } else { 0 }
     }
 
     /// What naga adds to a kernel. Its loop counters cost 7% in software. With a binding array
@@ -75,14 +77,9 @@ impl Blueprint {
             return ShaderRuntimeChecks::unchecked();
         }
         ShaderRuntimeChecks {
-            force_loop_bounding: !self.knows_rule(),
+            force_loop_bounding: !self.knows_rule,
             ..ShaderRuntimeChecks::checked()
         }
-    }
-
-    /// Whether the rule is known to need none of those checks.
-    fn knows_rule(&self) -> bool {
-        self.trusted_shaders || self.form.is_built_in()
     }
 
     /// The elements that a thread takes at a time. They fill whole 16-byte rows of everything a pass touches.

@@ -22,16 +22,6 @@ macro_rules! any_rule {
         })*
 
         impl AnyRule {
-    /// Each rule with its defaults, and then with each option that changes its kernel.
-    pub(crate) fn variants() -> impl Iterator<Item = (&'static str, Self)> {
-        let others = [
-            ("amsgrad", Adam { amsgrad: true, beta2: 0.8, ..Adam::default() }.into()),
-            ("momentum", Sgd { momentum: 0.9, nesterov: false }.into()),
-            ("nesterov", Sgd { momentum: 0.9, nesterov: true }.into()),
-        ];
-        Self::all().into_iter().map(|rule| (rule.name(), rule)).chain(others)
-    }
-
             /// Every built-in rule, with its defaults.
             pub fn all() -> Vec<Self> {
                 vec![$($rule::default().into()),*]
@@ -69,6 +59,18 @@ macro_rules! any_rule {
 }
 
 any_rule!(AdaDelta, Adam, Yogi, RmsProp, AdaGrad, Sgd);
+
+impl AnyRule {
+    /// Each rule with its defaults, and then with each option that changes its kernel.
+    pub(crate) fn variants() -> impl Iterator<Item = (&'static str, Self)> {
+        let others = [
+            ("amsgrad", Adam { amsgrad: true, beta2: 0.8, ..Adam::default() }.into()),
+            ("momentum", Sgd { momentum: 0.9, nesterov: false }.into()),
+            ("nesterov", Sgd { momentum: 0.9, nesterov: true }.into()),
+        ];
+        Self::all().into_iter().map(|rule| (rule.name(), rule)).chain(others)
+    }
+}
 
 impl std::str::FromStr for AnyRule {
     type Err = Error;

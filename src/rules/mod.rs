@@ -119,9 +119,9 @@ pub(crate) struct Form {
 }
 
 impl Form {
-    /// Whether its WGSL is this crate's.
+    /// Whether all that it puts into a kernel is this crate's.
     pub fn is_built_in(&self) -> bool {
-        AnyRule::variants().any(|(_, rule)| rule.wgsl() == self.wgsl)
+        AnyRule::variants().any(|(_, rule)| Self::of(&rule) == *self)
     }
 
     pub fn of(rule: &impl Rule) -> Self {

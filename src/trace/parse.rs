@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::{Tensor, Trace, Values};
 use crate::domain::Domain;
+use crate::header::read_header;
 use crate::rules::json::{Object, from_object};
 use crate::view::Role;
 use crate::{AnyRule, Config, Dtype, LossScale, StateFormat, WeightDecay};
@@ -55,8 +56,7 @@ fn describe(json: &str) -> serde_json::Result<Config<AnyRule>> {
 }
 
 pub(super) fn parse(bytes: &[u8]) -> Parsed<Trace> {
-    let unreadable = |error| format!("not a whole safetensors file: {error}");
-    let (_, header) = SafeTensors::read_metadata(bytes).map_err(unreadable)?;
+    let (header, _) = read_header(&mut std::io::Cursor::new(bytes))?;
     let metadata = |key: &str| {
         let value = header.metadata().as_ref().and_then(|metadata| metadata.get(key));
         value.ok_or(format!("not a trace: its metadata has no `{key}`"))
@@ -67,7 +67,7 @@ pub(super) fn parse(bytes: &[u8]) -> Parsed<Trace> {
     let steps = (steps.trim().parse().ok().filter(|&steps| steps <= MAX_STEPS))
         .ok_or(format!("`steps` is {steps:?}, but must be a whole number up to {MAX_STEPS}"))?;
 
-    let file = SafeTensors::deserialize(bytes).map_err(unreadable)?;
+    let file = SafeTensors::deserialize(bytes)?;
     let (params, others): (BTreeMap<_, _>, BTreeMap<_, _>) =
         file.iter().partition(|(key, _)| key.starts_with("param."));
     if params.is_empty() {

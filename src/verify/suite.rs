@@ -2,8 +2,8 @@
 
 use super::{Case, Layout};
 use crate::{
-    AnyRule, Clip, Config, Dtype, DynamicScale, LossScale, MomentKind, Rule, StateFormat, Tuning,
-    WeightDecay,
+    Adam, AnyRule, Clip, Config, Dtype, DynamicScale, LossScale, MomentKind, Rule, StateFormat,
+    Tuning, WeightDecay,
 };
 
 /// Around the sizes of a row, a block and a tile; the longest has a body and a tail.
@@ -35,7 +35,24 @@ pub fn cases<R: Rule>(rule: R) -> Vec<Case<R>> {
 
 /// The suite for every built-in rule, and for each of their variants.
 pub fn built_in_cases() -> Vec<Case<AnyRule>> {
-    AnyRule::variants().flat_map(|(name, rule)| named_cases(name, rule)).collect()
+    AnyRule::variants()
+        .flat_map(|(name, rule)| named_cases(name, rule))
+        .chain(many_buffers())
+        .collect()
+}
+
+/// More buffers than a binding array holds, in every role and type. The rule plays no part in that.
+fn many_buffers() -> [Case<AnyRule>; 2] {
+    let config = Config::new(Adam::default().into()).tensors(named("t", &[48, 21].repeat(130)));
+    let case = |name, config| Case { layout: Layout::Separate, ..Case::new(name, config) };
+    [
+        Case {
+            grads: Dtype::F16,
+            copy: Some(Dtype::Bf16),
+            ..case("adam/many-mixed", config.clone().average_decay(0.9).zero_grads())
+        },
+        Case { weights: Dtype::Bf16, ..case("adam/many-q8", config.state(StateFormat::Q8)) },
+    ]
 }
 
 fn named_cases<R: Rule>(name: &str, rule: R) -> Vec<Case<R>> {

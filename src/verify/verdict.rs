@@ -5,18 +5,18 @@ use serde::{Deserialize, Serialize};
 use super::{Case, Findings};
 use crate::{Error, Gpu, Result, Rule};
 
-/// How a case ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// How a case ended. Each outranks those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Outcome {
-    /// All was within tolerance.
-    Ok,
-    /// Something was not.
-    Failed,
     /// The library refuses the case under the device's limits.
     Refused,
+    /// All was within tolerance.
+    Ok,
     /// The case could not be finished: a kernel did not compile, say, or the device was lost.
     Error,
+    /// Something was out of tolerance.
+    Failed,
 }
 
 /// One case on one device. The figures are those of [`Findings`].
@@ -72,6 +72,11 @@ impl Verdict {
 }
 
 impl Outcome {
+    /// That of many cases. Refusals count only if there is nothing else.
+    pub fn of_all(outcomes: impl IntoIterator<Item = Self>) -> Self {
+        outcomes.into_iter().max().unwrap_or(Self::Refused)
+    }
+
     /// Whether it is a failure or an error.
     pub fn is_wrong(self) -> bool {
         matches!(self, Self::Failed | Self::Error)

@@ -115,7 +115,8 @@ fn a_failed_allocation_is_an_error_and_harms_nothing() {
     }
     let mut run = Run::new(adam().tensor("w", 1));
     run.step(&[("w", &[1.0])]);
-    assert!(matches!(build(adam().tensor("huge", 1 << 38)), Err(Error::OutOfMemory(_))));
+    let error = build(adam().tensor("huge", 1 << 38)).err();
+    assert!(matches!(error, Some(Error::OutOfMemory(_))), "{error:?}");
     assert_refused(Reference::new(adam().tensor("huge", 1 << 38)), &["`huge`", "memory"]);
     run.step(&[("w", &[1.0])]);
     assert_close(&run.weights("w"), &[0.8]);
@@ -127,7 +128,9 @@ fn a_failed_allocation_is_an_error_and_harms_nothing() {
 fn a_save_that_is_killed_or_runs_out_of_room_leaves_the_old_file() {
     const TEST: &str = "faults::a_save_that_is_killed_or_runs_out_of_room_leaves_the_old_file";
     if let Some(path) = child_argument() {
-        let optimizer = build(adam().tensor("w", 4_000_000)).unwrap();
+        // Newer lavapipe keeps its memory in a file, which the limit would stop too.
+        let (device, queue) = wgpu::Device::noop(&Default::default());
+        let optimizer = adam().tensor("w", 4_000_000).build(&device, &queue).unwrap();
         println!("saving");
         return assert_refused(optimizer.save(&path).block_on(), &[&path, "too large"]);
     }

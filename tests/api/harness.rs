@@ -174,9 +174,13 @@ pub fn child(
     argument: impl AsRef<std::ffi::OsStr>,
     shell: &str,
 ) -> std::process::Command {
-    let mut command = std::process::Command::new("sh");
-    command.args(["-c", &format!("{shell}\nexec \"$0\" --exact {test} --nocapture")]);
-    command.arg(std::env::current_exe().unwrap()).env("CHILD", argument);
+    let program = std::env::current_exe().unwrap();
+    let mut command = std::process::Command::new(&program);
+    if !shell.is_empty() {
+        command = std::process::Command::new("sh");
+        command.args(["-c", &format!("{shell}\nexec \"$0\" \"$@\"")]).arg(program);
+    }
+    command.args(["--exact", test, "--nocapture"]).env("CHILD", argument);
     command
 }
 

@@ -1,5 +1,7 @@
 //! The cases of `wgpu-optim verify`, as a table of scenarios against rules.
 
+use std::collections::HashSet;
+
 use wgpu_optim::verify::{Outcome, Verdict, built_in_cases};
 use wgpu_optim::{Error, Gpu, Result};
 
@@ -25,7 +27,8 @@ pub async fn run(gpu: &Gpu, only: &str) -> Result<Vec<Verdict>> {
 /// Makes an empty cell for each rule and scenario, with the case's name as its id.
 fn lay_out(names: &[(&str, &str)]) {
     let (mut rules, mut scenarios): (Vec<_>, Vec<_>) = names.iter().copied().unzip();
-    rules.dedup();
+    let mut seen = HashSet::new();
+    rules.retain(|&rule| seen.insert(rule));
     scenarios.sort_unstable();
     scenarios.dedup();
     let table = by_id("cases");

@@ -48,7 +48,10 @@ async fn run() -> Result<()> {
     let ok = cases.iter().filter(|verdict| verdict.outcome == Outcome::Ok).count();
     let wrong = cases.iter().filter(|verdict| verdict.outcome.is_wrong()).count();
     let text = format!("{ok} of {} cases passed, and {wrong} failed.", cases.len());
-    dom::conclude(ok > 0 && wrong == 0, &text);
+    dom::conclude(
+        Outcome::of_all(cases.iter().map(|verdict| verdict.outcome)) == Outcome::Ok,
+        &text,
+    );
     Ok(())
 }
 

@@ -11,19 +11,25 @@ use crate::dom::{add, by_id, class_of};
 pub fn accept_files(gpu: Gpu) {
     let input: HtmlInputElement = by_id("files").unchecked_into();
     let picker = input.clone();
-    let picked = Closure::<dyn Fn()>::new(move || {
-        let files = picker.files().unwrap_throw();
-        for file in (0..files.length()).filter_map(|index| files.item(index)) {
-            spawn_local(list(gpu.clone(), file));
-        }
-    });
+    let picked =
+        Closure::<dyn Fn()>::new(move || spawn_local(list_all(gpu.clone(), picker.clone())));
     input.set_onchange(Some(picked.into_js_value().unchecked_ref()));
     input.set_disabled(false);
 }
 
-async fn list(gpu: Gpu, file: File) {
+/// One at a time, so that an error of the device is shown beside the trace that caused it.
+async fn list_all(gpu: Gpu, picker: HtmlInputElement) {
+    picker.set_disabled(true);
+    let files = picker.files().unwrap_throw();
+    for file in (0..files.length()).filter_map(|index| files.item(index)) {
+        list(&gpu, file).await;
+    }
+    picker.set_disabled(false);
+}
+
+async fn list(gpu: &Gpu, file: File) {
     let item = add(&by_id("traces"), "li", &format!("{}: ", file.name()));
-    let (passed, text) = match replay(&gpu, &file).await {
+    let (passed, text) = match replay(gpu, &file).await {
         Ok(Replay { passed, tensors, .. }) => {
             let worst = tensors.iter().map(|tensor| tensor.error).fold(0.0, f64::max);
             (passed, format!("{}, at {worst:.2} of the tolerance", class_of(passed)))

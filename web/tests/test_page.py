@@ -29,6 +29,11 @@ def site():
         server.shutdown()
 
 
+def is_fault(message):
+    # Chromium logs a WebGPU error that nothing caught as a warning.
+    return message.type in ("error", "warning") and "No available adapters" not in message.text
+
+
 @contextmanager
 def visit(url, flags=WEBGPU, script=""):
     """The page once it has finished. Anything that it logs as an error fails the test."""
@@ -37,7 +42,7 @@ def visit(url, flags=WEBGPU, script=""):
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=chromium, args=flags).new_page()
         errors = []
-        page.on("console", lambda message: message.type == "error" and errors.append(message.text))
+        page.on("console", lambda message: is_fault(message) and errors.append(message.text))
         page.on("pageerror", lambda error: errors.append(str(error)))
         page.add_init_script(script)
         page.goto(url)
@@ -70,7 +75,7 @@ def test_traces_pass_and_a_bad_file_is_named(site):
         page.set_input_files("#files", [*traces, ROOT / "Cargo.toml"])
         expect(page.locator("#traces span")).to_have_count(len(traces) + 1, timeout=TIMEOUT_MS)
         expect(page.locator("#traces .ok")).to_have_count(len(traces))
-        expect(page.locator("#traces .failed")).to_contain_text("not a whole safetensors file")
+        expect(page.locator("#traces .failed")).to_contain_text("not a safetensors file")
 
 
 def test_a_wrong_kernel_is_shown_with_a_link_that_repeats_it(site):
@@ -96,8 +101,11 @@ def test_library(site, name):
     call = """async (name) => {
         const tests = await import("./faults.js");
         await tests.default();
-        const trapped = new Promise((_, reject) => addEventListener("error", reject));
-        await Promise.race([tests[name](), trapped]);
+        const unsettled = new Promise((_, reject) => {
+            addEventListener("error", reject);
+            setTimeout(reject, 120_000, "no answer");
+        });
+        await Promise.race([tests[name](), unsettled]);
     }"""
     with visit(f"{site}?case=sgd/groups") as page:
         page.evaluate(call, name)

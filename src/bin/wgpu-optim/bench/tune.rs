@@ -129,14 +129,17 @@ fn try_knob(
     let defaults = Trial { tuning: Tuning::for_device(&gpu.device), shader_checks: true };
     memory::require(gpu, 2.0 * workload.memory())?;
     let mut baseline = workload.build_random(gpu).block_on()?;
-    let row = |&value: &u32| {
+    let trials = knob.values.iter().filter_map(|&value| {
         let mut trial = defaults;
         (knob.set)(&mut trial, value);
+        tick();
+        (trial.tuning.supported_by(&gpu.device) == trial.tuning).then_some((value, trial))
+    });
+    let row = |(value, trial): (u32, Trial)| {
         let (tuning, shader_checks) = (Some(trial.tuning), trial.shader_checks);
         let mut rig =
             Workload { tuning, shader_checks, ..workload.clone() }.build_random(gpu).block_on()?;
         let timings = compare(gpu, [&mut baseline, &mut rig]).block_on()?;
-        tick();
         let (median_ms, speedup) =
             (timings[1].median_ms, timings[0].median_ms / timings[1].median_ms);
         Ok(Row {
@@ -148,7 +151,7 @@ fn try_knob(
             speedup,
         })
     };
-    knob.values.iter().map(row).collect()
+    trials.map(row).collect()
 }
 
 pub fn run(args: &Args, adapter: &AdapterArgs, output: Output) -> Result<()> {

@@ -1,6 +1,6 @@
 //! `verify --all`. Each adapter runs in a process of its own, so a driver that crashes spoils one column.
 
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use anyhow::{Result, ensure};
 use serde::Deserialize;
@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 use wgpu_optim::Blocking;
 use wgpu_optim::verify::{Identity, Outcome};
 
-use super::report::{Row, command};
+use super::report::{Row, command, outcome_of};
 use super::{conclude, label, summary};
 use crate::adapters::AdapterArgs;
-use crate::output::{Column, Output, table};
+use crate::output::{Column, Output, progress, table};
 
 /// One adapter's run.
 struct Run {
@@ -30,8 +30,10 @@ impl Run {
         {
             return Self { text: format!("{heading}: {}", summary(&rows)), rows, json };
         }
-        let crash = ended.status.to_string();
-        let text = format!("{heading}: did not finish ({crash})\n  to repeat it: {repeat}\n");
+        let crash = format!("{}\n{}", ended.status, String::from_utf8_lossy(&ended.stderr))
+            .trim()
+            .to_owned();
+        let text = format!("{heading}: did not finish: {crash}\n  to repeat it: {repeat}\n");
         (json["passed"], json["crash"], json["repeat"]) =
             (false.into(), crash.into(), repeat.into());
         Self { rows: Vec::new(), json, text }
@@ -46,16 +48,22 @@ pub fn run(case: &str, args: &AdapterArgs, output: Output) -> Result<bool> {
     ensure!(args.adapter.is_none(), "`--all` runs every adapter: leave out `--adapter`");
     // With no adapter, this says what to install.
     args.index()?;
-    let mut runs = Vec::new();
-    for (index, adapter) in wgpu_optim::adapters().block_on().iter().enumerate() {
+    let (adapters, mut runs) = (wgpu_optim::adapters().block_on(), Vec::new());
+    let bar = progress(adapters.len() as u64);
+    bar.enable_steady_tick(std::time::Duration::from_secs(1));
+    for (index, adapter) in bar.wrap_iter(adapters.iter().enumerate()) {
+        bar.set_message(adapter.get_info().name);
         let options = args.options_for(index);
         let mut child = Command::new(std::env::current_exe()?);
         child.args(["verify", "--json", &format!("--case={case}")]).args(&options);
-        let ended = child.stderr(Stdio::inherit()).output()?;
+        let ended = child.output()?;
         runs.push(Run::new(&adapter.get_info().into(), &ended, &command(&options, case)));
     }
+    drop(bar);
     output.print(&runs.iter().map(|run| &run.json).collect::<Vec<_>>(), &text(&runs))?;
-    let each = runs.iter().flat_map(|run| (0..run.rows.len().max(1)).map(|case| run.outcome(case)));
+    let each = runs
+        .iter()
+        .map(|run| if run.rows.is_empty() { Outcome::Error } else { outcome_of(&run.rows) });
     conclude(&each.collect::<Vec<_>>())
 }
 

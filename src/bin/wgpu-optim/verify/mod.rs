@@ -10,7 +10,7 @@ use wgpu_optim::{AnyRule, Blocking, Gpu, wgpu};
 
 use crate::adapters::AdapterArgs;
 use crate::output::{Output, progress, table};
-use report::{Report, Row};
+use report::{Report, Row, outcome_of};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,7 +33,7 @@ pub fn run(args: &Args, adapter: &AdapterArgs, output: Output) -> Result<bool> {
     let verdicts = try_cases(&gpu, &cases, adapter)?;
     let report = Report::new(&gpu, verdicts, &adapter.options_for(adapter.index()?));
     output.print(&report, &text(&report))?;
-    conclude(&report.cases.iter().map(|row| row.verdict.outcome).collect::<Vec<_>>())
+    conclude(&[outcome_of(&report.cases)])
 }
 
 /// Most of the time goes to compiling, which some drivers do one kernel at a time for
@@ -50,13 +50,13 @@ fn try_cases(gpu: &Gpu, cases: &[Case<AnyRule>], adapter: &AdapterArgs) -> Resul
     Ok(verdicts.collect())
 }
 
-/// Whether the numbers agreed. With no mismatch, a run that was not finished is an error.
+/// Whether the numbers agreed, given each adapter's outcome.
 fn conclude(outcomes: &[Outcome]) -> Result<bool> {
     if outcomes.contains(&Outcome::Failed) {
         return Ok(false);
     }
     ensure!(!outcomes.contains(&Outcome::Error), "some cases could not be finished");
-    ensure!(outcomes.contains(&Outcome::Ok), "the device's limits allow none of these cases");
+    ensure!(!outcomes.contains(&Outcome::Refused), "a device's limits allow none of these cases");
     Ok(true)
 }
 
@@ -118,8 +118,8 @@ mod tests {
     fn a_mismatch_outranks_an_error_and_nothing_run_is_no_pass() {
         use Outcome::{Error, Failed, Ok, Refused};
         let concluded = |outcomes: &[Outcome]| conclude(outcomes).ok();
-        assert_eq!(concluded(&[Ok, Refused]), Some(true));
-        assert_eq!(concluded(&[Ok, Error, Failed]), Some(false));
-        assert_eq!([concluded(&[Ok, Error]), concluded(&[Refused])], [None, None]);
+        assert_eq!(concluded(&[Outcome::of_all([Ok, Refused])]), Some(true));
+        assert_eq!(concluded(&[Outcome::of_all([Ok, Failed, Error]), Error]), Some(false));
+        assert_eq!([concluded(&[Ok, Error]), concluded(&[Ok, Refused])], [None, None]);
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use wgpu_optim::verify::{Identity, Verdict};
+use wgpu_optim::verify::{Identity, Outcome, Verdict};
 use wgpu_optim::{Gpu, Tuning};
 
 use crate::adapters::MainLimits;
@@ -42,18 +42,23 @@ impl Report {
         };
         let system =
             sysinfo::System::long_os_version().unwrap_or_else(|_| std::env::consts::OS.into());
+        let cases: Vec<_> = verdicts.into_iter().map(row).collect();
         Self {
             identity: Identity::of(gpu),
-            passed: !verdicts.iter().any(|verdict| verdict.outcome.is_wrong()),
+            passed: outcome_of(&cases) == Outcome::Ok,
             version: concat!("wgpu-optim ", env!("CARGO_PKG_VERSION"), " on wgpu 30"),
             system: format!("{system}, {}", std::env::consts::ARCH),
             environment: environment(),
             features: gpu.device.features().iter_names().map(|(name, _)| name).collect(),
             limits: gpu.device.limits().into(),
             tuning: Tuning::for_device(&gpu.device),
-            cases: verdicts.into_iter().map(row).collect(),
+            cases,
         }
     }
+}
+
+pub fn outcome_of(rows: &[Row]) -> Outcome {
+    Outcome::of_all(rows.iter().map(|row| row.verdict.outcome))
 }
 
 fn environment() -> BTreeMap<String, String> {
