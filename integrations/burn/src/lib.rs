@@ -1,6 +1,7 @@
 //! wgpu-optim's fused step for Burn modules. `docs/burn.md` is the guide.
 
 mod memory;
+mod resolve;
 mod walk;
 
 pub use walk::parameters;
@@ -86,12 +87,13 @@ impl<R: Rule> FusedOptimizer<R> {
             return Err(Error::Invalid(problem.into()));
         }
         self.set_rates(lr, &taken)?;
+        let memory = taken.iter().map(|tensor| tensor.memory.wait()).collect::<Result<Vec<_>>>()?;
         self.copies = Copies {
-            weights: taken.iter().filter(|tensor| tensor.weights.copied).count(),
-            grads: taken.iter().filter(|tensor| tensor.grad.copied).count(),
+            weights: memory.iter().filter(|tensor| tensor.weights.copied).count(),
+            grads: memory.iter().filter(|tensor| tensor.grad.copied).count(),
         };
         // Burn may move or reuse the memory once this is dropped, so it outlives the submit.
-        let pinned = Pinned::new(taken.iter().flat_map(|tensor| [&tensor.weights, &tensor.grad]))?;
+        let pinned = Pinned::new(memory.iter().flat_map(|tensor| [&tensor.weights, &tensor.grad]))?;
         let views = pinned.views.as_chunks().0.iter().cloned();
         let params = taken
             .iter()

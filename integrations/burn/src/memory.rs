@@ -1,50 +1,13 @@
-//! From a Burn tensor down to a range of a wgpu buffer, and back.
+//! From Burn's tensors down to ranges of wgpu buffers.
 
-use burn::backend::fusion::NoOp;
-use burn::backend::ir::{BackendIr, InitOperationIr, OperationIr, OperationOutput};
-use burn::backend::{TensorMetadata, Wgpu};
-use burn::tensor::{DType, Tensor};
+use burn::backend::TensorMetadata;
+use burn::tensor::DType;
 use burn_cubecl::cubecl::server::ServerError;
 use burn_cubecl::cubecl::wgpu::{AutoCompiler, WgpuServer};
-use burn_cubecl::kernel::into_contiguous;
-use burn_cubecl::{CubeBackend, tensor::CubeTensor};
+use burn_cubecl::tensor::CubeTensor;
 use wgpu_optim::{Dtype, Error, Result, View};
 
-/// A tensor's values in row-major order, with every operation that makes them queued.
-pub(crate) struct Flat {
-    tensor: CubeTensor,
-    pub copied: bool,
-}
-
-impl Flat {
-    /// For a tensor that is only read. One that is not on a wgpu device gives `None`.
-    pub fn of<const D: usize>(tensor: Tensor<D>) -> Option<Self> {
-        let lazy = tensor.try_into_primitive::<Wgpu>().ok()?;
-        Some(Self::contiguous(lazy.client.clone().resolve_tensor_float::<CubeBackend>(lazy)))
-    }
-
-    /// For a tensor that the step writes, which must be on a wgpu device.
-    /// The tensor that comes back will have the new values, and no clone of the old one will.
-    pub fn exclusive<const D: usize>(tensor: Tensor<D>) -> (Self, Tensor<D>) {
-        let lazy = tensor.try_into_primitive::<Wgpu>().expect("it is where its gradient is");
-        let (client, stream) = (lazy.client.clone(), lazy.stream);
-        let mut flat = Self::contiguous(client.resolve_tensor_float::<CubeBackend>(lazy));
-        if !flat.copied && !flat.tensor.can_mut() {
-            flat = Self { tensor: flat.tensor.copy(), copied: true };
-        }
-        let handle = CubeBackend::float_tensor_handle(flat.tensor.clone());
-        let init = InitOperationIr::create(flat.tensor.shape(), flat.tensor.dtype, || {
-            client.register_tensor_handle(handle)
-        });
-        let lazy =
-            client.register(stream, OperationIr::Init(init), NoOp::<CubeBackend>::new()).output();
-        (flat, Tensor::from_primitive::<Wgpu>(lazy))
-    }
-
-    fn contiguous(tensor: CubeTensor) -> Self {
-        Self { copied: !tensor.is_contiguous(), tensor: into_contiguous(tensor) }
-    }
-}
+use crate::resolve::Flat;
 
 /// Views of tensors that Burn will neither move nor free while this lives.
 #[derive(Default)]
@@ -91,16 +54,23 @@ fn failed(error: ServerError) -> Error {
 
 #[cfg(test)]
 mod tests {
-    use burn::tensor::Device;
+    use burn::tensor::{Device, Tensor};
     use wgpu_optim::{Blocking, Gpu};
 
     use super::*;
+    use crate::resolve::Resolving;
 
     #[test]
     fn pinned_views_are_unpadded_and_outlive_their_tensors_and_a_clean_up() {
         let (device, setup) = Device::wgpu_options().init_with_setup().unwrap();
-        let filled =
-            |value: usize| Flat::of(Tensor::<1>::full([5], value as f32, &device)).unwrap();
+        let filled = |value: usize| {
+            let full = || Tensor::<1>::full([5], value as f32, &device);
+            Resolving::start(full(), full().try_into_primitive::<burn::backend::Wgpu>().unwrap())
+                .0
+                .wait()
+                .unwrap()
+                .grad
+        };
         let tensors: Vec<_> = (0..40).map(filled).collect();
         let pinned = Pinned::new(tensors.iter().step_by(3)).unwrap();
         drop(tensors);

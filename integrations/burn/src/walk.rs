@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 
+use burn::backend::Wgpu;
 use burn::module::{Module, ModuleMapper, ModuleVisitor, Param, ParamId};
 use burn::optim::GradientsParams;
 use burn::tensor::{Shape, Tensor};
 use wgpu_optim::{Error, Result};
 
-use crate::memory::Flat;
+use crate::resolve::Resolving;
 
 /// The name and length of each float parameter, for [`Config::tensors`](wgpu_optim::Config::tensors).
 ///
@@ -33,7 +34,6 @@ struct Listing {
 #[derive(Default)]
 struct Census {
     path: Vec<String>,
-
     listings: HashMap<ParamId, Listing>,
 }
 
@@ -76,8 +76,7 @@ impl ModuleVisitor for Census {
 pub(crate) struct Taken {
     pub id: ParamId,
     pub name: String,
-    pub weights: Flat,
-    pub grad: Flat,
+    pub memory: Resolving,
 }
 
 /// Gives back a module with the same values, whose weights are the memory in each [`Taken`].
@@ -123,10 +122,11 @@ impl ModuleMapper for Taker {
         }
         let name = std::mem::take(&mut listing.name);
         let fits = grad.device() == weights.device().inner() && grad.shape() == weights.shape();
-        let weights = match fits.then(|| Flat::of(grad)).flatten() {
+        let weights = match fits.then(|| grad.try_into_primitive::<Wgpu>().ok()).flatten() {
             Some(grad) => {
-                let (flat, weights) = with_autodiff_kept(weights, id, Flat::exclusive);
-                self.taken.push(Ok(Taken { id, name, weights: flat, grad }));
+                let (memory, weights) =
+                    with_autodiff_kept(weights, id, |weights| Resolving::start(weights, grad));
+                self.taken.push(Ok(Taken { id, name, memory }));
                 weights
             }
             None => {
@@ -147,16 +147,16 @@ impl ModuleMapper for Taker {
 fn with_autodiff_kept<const D: usize>(
     weights: Tensor<D>,
     id: ParamId,
-    replace: impl FnOnce(Tensor<D>) -> (Flat, Tensor<D>),
-) -> (Flat, Tensor<D>) {
+    replace: impl FnOnce(Tensor<D>) -> (Resolving, Tensor<D>),
+) -> (Resolving, Tensor<D>) {
     let (tracked, distributed) = (weights.is_require_grad(), weights.is_distributed());
     let checkpointing = weights.gradient_checkpointing_strategy();
-    let (flat, mut weights) = replace(weights.inner());
+    let (memory, mut weights) = replace(weights.inner());
     if let Some(strategy) = checkpointing {
         weights = Tensor::from_inner(weights).with_gradient_checkpointing_strategy(strategy);
     }
     weights = if tracked { weights.require_grad() } else { weights };
-    (flat, if distributed { weights.set_distributed(id) } else { weights })
+    (memory, if distributed { weights.set_distributed(id) } else { weights })
 }
 
 /// Puts each tied weight into all its places. Burn's container of gradients holds tensors of any rank.
