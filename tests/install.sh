@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the project as a user would, from outside the checkout. Git sees only what is committed.
+# Installs the project as a user would, from outside the checkout.
 source "$(dirname "$0")/../scripts/common.sh"
 checkout=$PWD
 # Unoptimized and in one folder, so that the three builds share their dependencies.
@@ -11,8 +11,12 @@ trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 tar -xzf "$CARGO_TARGET_DIR"/package/wgpu-optim-*.crate
 mv wgpu-optim-* package
+# A repository of the tree as it is now, committed or not.
+git init --quiet repository
+git -C repository --work-tree "$checkout" add --all
+git -C repository -c user.name=test -c user.email=test@localhost commit --quiet --message test
 
-cargo install --locked --debug --root from-git --git "file://$checkout" wgpu-optim
+cargo install --locked --debug --root from-git --git "file://$scratch/repository" wgpu-optim
 cargo install --locked --debug --root from-package --path package
 from-git/bin/wgpu-optim --size 64K
 from-package/bin/wgpu-optim --size 64K

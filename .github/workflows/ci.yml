@@ -19,8 +19,6 @@ jobs:
     steps:
       - run: apt-get update && apt-get install -y --no-install-recommends python3-venv
       - uses: actions/checkout@v4
-        with:
-          fetch-depth: 0 # `cargo install --git` cannot take a shallow clone
       - run: git config --global --add safe.directory '*'
       - run: rustup component add clippy rustfmt
       - uses: mamba-org/setup-micromamba@v2
