@@ -2,7 +2,7 @@
 
 use plotters::prelude::*;
 
-use super::Measurement;
+use super::measure::Measurement;
 
 /// The Okabe–Ito colours, which colour-blind readers can tell apart.
 const COLOURS: [RGBColor; 6] = [

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::timer::Job;
 use crate::verify::fill_random;
 use crate::{
     AnyRule, Bindings, Config, Dtype, DynamicScale, Error, Gpu, LossScale, Optimizer, Param,
@@ -195,6 +196,12 @@ impl Workload {
         let views = rig.params.iter().map(Param::weights).chain(rig.params.iter().map(Param::grad));
         fill_random(gpu, views, 1).await?;
         Ok(rig)
+    }
+}
+
+impl Job for Rig {
+    fn record(&mut self, encoder: &mut wgpu::CommandEncoder) -> Result<()> {
+        self.optimizer.record(encoder, &self.bindings)
     }
 }
 
