@@ -6,7 +6,8 @@ use crate::{Error, Result};
 
 /// How work is shared out among threads and dispatches. Results agree within
 /// rounding under every tuning; only speed differs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Tuning {
     /// Threads in a workgroup: a power of two. The device's limit caps it.
     pub threads: u32,

@@ -7,6 +7,7 @@ use std::process::Command;
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde_json::{Value, json};
+use wgpu_optim::Tuning;
 
 struct Outcome {
     code: i32,
@@ -46,6 +47,11 @@ fn run_with(line: &str, paths: &[&Path], env: &[(&str, &str)]) -> Outcome {
 
 fn run(line: &str) -> Outcome {
     run_with(line, &[], &[])
+}
+
+#[track_caller]
+fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap()
 }
 
 /// A recorded trace, to be changed.
@@ -299,11 +305,102 @@ fn bench_takes_a_models_header_and_draws_a_sweep() {
 }
 
 #[test]
-fn tune_tries_a_setting_beside_its_default() {
-    let rows = run("tune --json --size 4K --setting shader_checks").json(0);
-    let defaults: Vec<_> =
-        rows.as_array().unwrap().iter().map(|row| row["is_default"] == true).collect();
-    assert_eq!(defaults, [false, true].repeat(3));
+fn tune_tries_a_settings_values_and_saves_the_best() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("best.json");
+    let line = "tune --json --size 4K --budget 600 --tuning hardware --setting block --out";
+    let report = run_with(line, &[&file], &[]).json(0);
+    let trials = report["trials"].as_array().unwrap();
+    let tried: Vec<_> =
+        trials.iter().map(|trial| json!([trial["setting"], trial["value"]])).collect();
+    assert!(
+        tried.contains(&json!(["block", 8])) && tried.contains(&json!(["block", 16])),
+        "{tried:?}"
+    );
+    assert_eq!((&report["complete"], &report["start"]["threads"]), (&json!(true), &json!(256)));
+    let mut expected = report["start"].clone();
+    for trial in trials.iter().filter(|trial| trial["decision"] == "adopted") {
+        expected["block"] = trial["value"].clone();
+    }
+    assert_eq!(report["tuning"], expected);
+    assert_eq!(json!(Tuning::load(&file).unwrap()), expected);
+}
+
+#[test]
+fn tune_keeps_the_default_with_no_time_and_only_reports_shader_checks() {
+    let report = run("tune --json --budget 0").json(0);
+    assert_eq!((&report["complete"], &report["trials"]), (&json!(false), &json!([])));
+    assert!(report["tuning"]["threads"].is_u64() && report["tuning"] == report["start"]);
+    let report = run("tune --json --size 4K --budget 600 --setting shader_checks").json(0);
+    let trial = &report["trials"][0];
+    assert_eq!(
+        (&trial["setting"], &trial["decision"]),
+        (&json!("shader_checks"), &json!("reported"))
+    );
+    for speedup in trial["speedups"].as_array().unwrap() {
+        let [low, median, high] = ["low", "median", "high"].map(|key| number(&speedup[key]));
+        assert!(0.0 < low && low <= median && median <= high, "{speedup}");
+    }
+    run("tune --setting nonesuch").refuses("there are update_rounds, threads");
+    run("tune --budget=-1").refuses("number of seconds");
+}
+
+#[test]
+fn every_command_runs_under_the_tuning_that_it_is_given() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("my card.json");
+    let tuning = Tuning { threads: 32, max_slots: 4, max_array_slots: 0, ..Tuning::HARDWARE };
+    tuning.save(&file).unwrap();
+    let commands = [
+        ("--size 4K --rule sgd", "/0/tuning"),
+        ("verify --case sgd/groups", "/tuning"),
+        ("verify --all --case sgd/groups", "/0/tuning"),
+        ("replay tests/traces/adam.safetensors", "/tuning"),
+        ("tune --budget 0", "/tuning"),
+    ];
+    for (line, place) in commands {
+        let report = run_with(&format!("{line} --json --tuning"), &[&file], &[]).json(0);
+        assert_eq!(report.pointer(place), Some(&json!(tuning)), "{line}");
+    }
+    // Four bindings hold two tensors, so six take three dispatches after the one that prepares.
+    let line =
+        "bench --json --rule sgd --unchecked --size 96 --tensors 6 --layout separate --tuning";
+    let row = &run_with(line, &[&file], &[]).json(0)[0];
+    assert_eq!((&row["tuning"], &row["dispatches"]), (&json!(tuning), &json!(4)));
+}
+
+#[test]
+fn verify_says_which_tuning_ran() {
+    let software = run("adapters --json").json(0)[0]["software"] == true;
+    let default =
+        if software { "tuning: software; `--tuning hardware`" } else { "tuning: hardware" };
+    assert!(run("verify --case sgd/groups").out.contains(default));
+    let report = run("verify --case sgd/groups --tuning hardware --json").json(0);
+    assert_eq!(
+        (&report["tuning_name"], &report["tuning"]["threads"]),
+        (&json!("hardware"), &json!(256))
+    );
+}
+
+#[test]
+fn a_bad_tuning_exits_with_2_and_names_the_cause() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let with = |key: &str, value| {
+        let mut tuning = json!(Tuning::HARDWARE);
+        tuning[key] = value;
+        tuning.to_string()
+    };
+    let bad = [
+        (with("treads", json!(64)), "unknown field `treads`"),
+        (with("threads", json!(48)), "a power of two"),
+        ("{}".into(), "missing field `threads`"),
+        ("threads = 64".into(), "not a saved tuning"),
+    ];
+    for (text, words) in bad {
+        std::fs::write(&file, text).unwrap();
+        run_with("verify --all --tuning", &[file.path()], &[]).refuses(words);
+    }
+    run("bench --tuning hardwear").refuses("`hardware`, `software` or a file");
 }
 
 #[test]

@@ -7,7 +7,7 @@ use super::copy::{COPY_BYTES, PlainCopy};
 use super::timer::{Clock, Job, Timing};
 use super::workload::{Rig, Step, Workload};
 use crate::verify::Identity;
-use crate::{AdaDelta, Adam, AnyRule, Error, Gpu, Result, Rule, Yogi};
+use crate::{AdaDelta, Adam, AnyRule, Error, Gpu, Result, Rule, Tuning, Yogi};
 
 /// AdaDelta, Adam and Yogi, with their defaults.
 pub fn main_rules() -> [AnyRule; 3] {
@@ -30,6 +30,8 @@ pub struct Measurement {
     /// What kind of step it is.
     #[serde(flatten)]
     pub step: Step,
+    /// The kernel sizes that it ran with.
+    pub tuning: Tuning,
     /// Whether the times are by the GPU's timestamps, and not by the host's clock.
     pub gpu_timestamps: bool,
     /// The step's times.
@@ -69,12 +71,14 @@ pub async fn measure(gpu: &Gpu, workload: &Workload) -> Result<Measurement> {
     let mut clock = Clock::new(gpu)?;
     let timings = clock.medians(&mut [&mut rig, &mut ceiling, &mut copy]).await?;
     rig.check_no_skips().await?;
+    let default_tuning = Tuning::for_device(&gpu.device);
     Ok(Measurement {
         identity: Identity::of(gpu),
         rule: workload.rule.name(),
         params,
         tensors: rig.params.len(),
         step: workload.step,
+        tuning: workload.tuning.unwrap_or(default_tuning).supported_by(&gpu.device),
         gpu_timestamps: clock.uses_timestamps(),
         timing: timings[0],
         ceiling_ms: timings[1].median_ms,

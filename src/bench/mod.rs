@@ -1,4 +1,5 @@
-//! Times steps beside a kernel that only moves the same bytes. It needs the `bench` feature.
+//! Times steps beside a kernel that only moves the same bytes, and finds a device's fastest
+//! tuning. It needs the `bench` feature.
 //!
 //! ```
 //! use wgpu_optim::bench::{Step, Workload, measure};
@@ -15,9 +16,11 @@ mod chart;
 mod copy;
 mod measure;
 mod timer;
+mod tune;
 mod workload;
 
 pub use chart::chart;
 pub use measure::{Measurement, compare, main_rules, measure, memory};
 pub use timer::Timing;
+pub use tune::{Decision, Speedup, Trial, Tuned, Tuner, tune};
 pub use workload::{Layout, Rig, Step, Workload};

@@ -144,11 +144,26 @@ impl Workload {
         let pieces =
             |&len: &u64| (0..len).step_by(most as usize).map(move |start| (len - start).min(most));
         let lens: Vec<_> = self.lens.iter().flat_map(pieces).collect();
-        let names = || (0..).map(|index: u64| index.to_string());
+        let alloc = |dtype, shared: bool| -> Result<Vec<View>> {
+            match shared {
+                true => gpu.alloc_packed(lens.iter().map(|&len| (dtype, len))),
+                false => lens.iter().map(|&len| gpu.alloc(dtype, len)).collect(),
+            }
+        };
+        let weights = alloc(self.step.weights, self.step.layout == Layout::Packed)?;
+        let grads = alloc(self.step.grads, self.step.layout != Layout::Separate)?;
+        let params = (0..)
+            .map(|index: u64| index.to_string())
+            .zip(weights)
+            .zip(grads)
+            .map(|((name, weights), grad)| Param::new(name, weights, grad));
+        self.build_over(gpu, params.collect())
+    }
 
-        let mut config = Config::new(self.rule)
-            .state(self.step.state)
-            .tensors(names().zip(lens.iter().copied()));
+    /// A new optimizer over views that an earlier build allocated.
+    pub(super) fn build_over(&self, gpu: &Gpu, params: Vec<Param>) -> Result<Rig> {
+        let lens = params.iter().map(|param| (param.name(), param.weights().len));
+        let mut config = Config::new(self.rule).state(self.step.state).tensors(lens);
         if !self.step.checked {
             config = config.unchecked();
         }
@@ -168,19 +183,6 @@ impl Workload {
         }
         let optimizer = config.build(&gpu.device, &gpu.queue)?;
 
-        let alloc = |dtype, shared: bool| -> Result<Vec<View>> {
-            match shared {
-                true => gpu.alloc_packed(lens.iter().map(|&len| (dtype, len))),
-                false => lens.iter().map(|&len| gpu.alloc(dtype, len)).collect(),
-            }
-        };
-        let weights = alloc(self.step.weights, self.step.layout == Layout::Packed)?;
-        let grads = alloc(self.step.grads, self.step.layout != Layout::Separate)?;
-        let params = names()
-            .zip(weights)
-            .zip(grads)
-            .map(|((name, weights), grad)| Param::new(name, weights, grad));
-        let params: Vec<_> = params.collect();
         let gradient = self.step.grads.size() as f64;
         let traffic = Traffic {
             updated: self.step.weights.size() as f64 + optimizer.state_bytes_per_param(),

@@ -17,7 +17,7 @@ pub use replay::{Replay, ReplayedTensor, Stepwise};
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use crate::{AnyRule, Config, Dtype, Error, Result};
+use crate::{AnyRule, Config, Dtype, Error, Result, Tuning};
 
 /// A trace, read and checked.
 #[derive(Debug)]
@@ -61,6 +61,12 @@ impl Trace {
     /// The optimizer that it describes.
     pub fn config(&self) -> &Config<AnyRule> {
         &self.config
+    }
+
+    /// Replays it under this tuning, in place of the adapter's.
+    #[must_use]
+    pub fn tuning(self, tuning: Tuning) -> Self {
+        Self { config: self.config.tuning(tuning), ..self }
     }
 
     /// The number of steps.

@@ -8,6 +8,7 @@ use wgpu_optim::verify::Identity;
 use wgpu_optim::{Blocking, Gpu, wgpu};
 
 use crate::output::{Output, table};
+use crate::tuning::TuningArg;
 
 #[derive(clap::Args)]
 pub struct AdapterArgs {
@@ -17,6 +18,8 @@ pub struct AdapterArgs {
     /// The limits to open the device with
     #[arg(long, global = true, value_enum, default_value_t = Limits::Adapter)]
     limits: Limits,
+    #[command(flatten)]
+    pub tuning: TuningArg,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -41,10 +44,11 @@ impl AdapterArgs {
         Ok(index.expect("it was chosen from the list"))
     }
 
-    /// The options that open the adapter at `index` with these limits.
-    pub fn options_for(&self, index: usize) -> [String; 2] {
+    /// The options that open the adapter at `index` with these limits and this tuning.
+    pub fn options_for(&self, index: usize) -> Vec<String> {
         let limits = self.limits.to_possible_value().expect("no value is hidden");
-        [format!("--adapter={index}"), format!("--limits={}", limits.get_name())]
+        let options = [format!("--adapter={index}"), format!("--limits={}", limits.get_name())];
+        options.into_iter().chain(self.tuning.option()).collect()
     }
 
     pub fn open(&self) -> Result<Gpu> {

@@ -3,10 +3,13 @@
 mod adapters;
 mod bench;
 mod memory;
+mod models;
 mod output;
 mod overview;
 mod replay;
 mod size;
+mod tune;
+mod tuning;
 mod verify;
 
 use std::process::ExitCode;
@@ -29,10 +32,8 @@ use output::Output;
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
-    /// Parameters to run with no command: 16777216, 16M, 1e8 or 2^24
-    /// [default: 2^26, or 2^24 in software]
-    #[arg(long, value_parser = size::parse)]
-    size: Option<u64>,
+    #[command(flatten)]
+    overview: overview::Args,
     #[command(flatten)]
     adapter: AdapterArgs,
     #[command(flatten)]
@@ -49,22 +50,22 @@ enum Command {
     Replay(replay::Args),
     /// Time steps beside a kernel that only moves the same bytes
     Bench(bench::Args),
-    /// Time other kernel sizes beside this adapter's defaults
-    Tune(bench::tune::Args),
+    /// Find the fastest kernel sizes for this adapter
+    Tune(tune::Args),
 }
 
 /// Whether the numbers agreed.
-fn run(Cli { command, size, adapter, output }: Cli) -> Result<bool> {
+fn run(Cli { command, overview, adapter, output }: Cli) -> Result<bool> {
     match command {
-        None => overview::run(size, &adapter, output),
-        Some(_) if size.is_some() => {
-            anyhow::bail!("`--size` goes after the command that it is for")
+        None => overview::run(&overview, &adapter, output),
+        Some(_) if overview != overview::Args::default() => {
+            anyhow::bail!("`--size`, `--model` and `--rule` go after the command that they are for")
         }
         Some(Command::Adapters) => adapters::run(&adapter, output).map(|()| true),
         Some(Command::Verify(args)) => verify::run(&args, &adapter, output),
         Some(Command::Replay(args)) => replay::run(&args, &adapter, output),
         Some(Command::Bench(args)) => bench::run(&args, &adapter, output).map(|()| true),
-        Some(Command::Tune(args)) => bench::tune::run(&args, &adapter, output).map(|()| true),
+        Some(Command::Tune(args)) => tune::run(&args, &adapter, output).map(|()| true),
     }
 }
 

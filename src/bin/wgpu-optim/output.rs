@@ -1,6 +1,7 @@
 //! Tables, JSON and progress.
 
 use std::io::{ErrorKind, Write};
+use std::time::Duration;
 
 use anyhow::Result;
 use comfy_table::{CellAlignment, Table, presets};
@@ -48,6 +49,14 @@ pub fn progress(total: u64) -> ProgressBar {
     ProgressBar::new(total)
         .with_style(style.expect("the template is valid"))
         .with_finish(ProgressFinish::AndClear)
+}
+
+/// The same for work whose end is not known.
+pub fn spinner(message: String) -> ProgressBar {
+    let style = ProgressStyle::with_template("{msg} {spinner} {elapsed}");
+    let bar = ProgressBar::new_spinner().with_style(style.expect("the template is valid"));
+    bar.enable_steady_tick(Duration::from_millis(250));
+    bar.with_message(message).with_finish(ProgressFinish::AndClear)
 }
 
 pub fn verdict(passed: bool) -> String {

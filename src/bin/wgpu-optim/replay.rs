@@ -36,6 +36,8 @@ pub fn run(args: &Args, adapter: &AdapterArgs, output: Output) -> Result<bool> {
         "--out would overwrite the trace: name another file"
     );
     let gpu = adapter.open()?;
+    let tuning = adapter.tuning.load(&gpu)?;
+    let trace = trace.tuning(tuning);
     let bar = progress(trace.steps().into()).with_message("replaying");
     let replay = trace.replay(&gpu, |step| bar.set_position(step.into())).block_on()?;
     drop(bar);
@@ -57,7 +59,8 @@ pub fn run(args: &Args, adapter: &AdapterArgs, output: Output) -> Result<bool> {
             }),
         ],
     );
-    let mut text = format!("{identity}\n{rule}, {steps} steps, {skips} skipped\n\n{table}\n\n");
+    let heading = adapter.tuning.heading(&gpu);
+    let mut text = format!("{heading}\n{rule}, {steps} steps, {skips} skipped\n\n{table}\n\n");
     if let Some(stepwise) = &replay.stepwise {
         text += &format!(
             "The run drifted, as Yogi and lossy formats may, so it was checked a step at a time.\n\
@@ -78,6 +81,7 @@ pub fn run(args: &Args, adapter: &AdapterArgs, output: Output) -> Result<bool> {
     let data = json!({
         "adapter": identity.adapter,
         "software": identity.software,
+        "tuning": tuning,
         "rule": rule,
         "steps": steps,
         "skips": skips,

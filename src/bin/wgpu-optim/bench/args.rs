@@ -5,10 +5,9 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use wgpu_optim::bench::{Layout, Step, Workload, main_rules};
-use wgpu_optim::{AnyRule, Dtype, StateFormat};
+use wgpu_optim::{AnyRule, Dtype, StateFormat, Tuning};
 
-use super::models;
-use crate::size;
+use crate::{models, size};
 
 const MAX_TENSORS: u64 = 1 << 20;
 
@@ -62,7 +61,7 @@ where
 
 impl Args {
     /// One for each rule and layout, with `size` parameters unless there is a model.
-    pub fn workloads(&self, size: u64) -> Result<Vec<Workload>> {
+    pub fn workloads(&self, size: u64, tuning: Tuning) -> Result<Vec<Workload>> {
         let lens = match &self.model {
             Some(model) => models::lens(model)?,
             None => {
@@ -87,6 +86,10 @@ impl Args {
             grads: self.grads,
             state: self.state,
         };
-        Ok(pairs.map(|(rule, layout)| Workload::new(rule, lens.clone(), step(layout))).collect())
+        let workload = |(rule, layout)| Workload {
+            tuning: Some(tuning),
+            ..Workload::new(rule, lens.clone(), step(layout))
+        };
+        Ok(pairs.map(workload).collect())
     }
 }

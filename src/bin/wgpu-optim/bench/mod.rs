@@ -1,15 +1,13 @@
 //! The `bench` command.
 
 mod args;
-mod models;
-pub mod tune;
 
 pub use args::Args;
 
 use anyhow::{Context, Result};
 use wgpu_optim::bench::{self, Measurement, Workload};
 use wgpu_optim::verify::Identity;
-use wgpu_optim::{Blocking, Error, Gpu, Rule};
+use wgpu_optim::{Blocking, Error, Gpu, Rule, Tuning};
 
 use crate::adapters::AdapterArgs;
 use crate::memory::{self, TooLarge};
@@ -33,10 +31,10 @@ fn measure_all(gpu: &Gpu, workloads: &[Workload]) -> Result<Vec<Measurement>> {
 }
 
 /// Doubles the size up to the limit, or until it does not fit.
-fn sweep(gpu: &Gpu, args: &Args) -> Result<Vec<Measurement>> {
+fn sweep(gpu: &Gpu, args: &Args, tuning: Tuning) -> Result<Vec<Measurement>> {
     let mut rows = Vec::new();
     for power in FIRST_SWEPT..=args.size.map_or(63, u64::ilog2).max(FIRST_SWEPT) {
-        match measure_all(gpu, &args.workloads(1 << power)?) {
+        match measure_all(gpu, &args.workloads(1 << power, tuning)?) {
             Ok(more) => rows.extend(more),
             Err(error) if !rows.is_empty() && is_too_large(&error) => break,
             Err(error) => return Err(error),
@@ -51,10 +49,12 @@ fn is_too_large(error: &anyhow::Error) -> bool {
 
 pub fn run(args: &Args, adapter: &AdapterArgs, output: Output) -> Result<()> {
     let gpu = adapter.open()?;
+    let tuning = adapter.tuning.load(&gpu)?;
     let rows = match args.sweep {
-        Some(_) => sweep(&gpu, args)?,
+        Some(_) => sweep(&gpu, args, tuning)?,
         None => {
-            measure_all(&gpu, &args.workloads(args.size.unwrap_or_else(|| default_size(&gpu)))?)?
+            let size = args.size.unwrap_or_else(|| default_size(&gpu));
+            measure_all(&gpu, &args.workloads(size, tuning)?)?
         }
     };
     let table = table(
@@ -77,7 +77,11 @@ pub fn run(args: &Args, adapter: &AdapterArgs, output: Output) -> Result<()> {
     let clock = if rows[0].gpu_timestamps { "GPU timestamps" } else { "the host's clock" };
     output.print(
         &rows,
-        &format!("{}\n{}; medians by {clock}\n\n{table}", rows[0].identity, rows[0].step),
+        &format!(
+            "{}\n{}; medians by {clock}\n\n{table}",
+            adapter.tuning.heading(&gpu),
+            rows[0].step
+        ),
     )?;
     match &args.sweep {
         Some(path) => std::fs::write(path, bench::chart(&rows))

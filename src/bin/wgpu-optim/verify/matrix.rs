@@ -28,7 +28,9 @@ impl Run {
         if let Ok(rows) = Vec::deserialize(&json["cases"])
             && matches!(ended.status.code(), Some(0..=2))
         {
-            return Self { text: format!("{heading}: {}", summary(&rows)), rows, json };
+            let tuning = json["tuning_name"].as_str().unwrap_or_default();
+            let text = format!("{heading}, tuning {tuning}: {}", summary(&rows));
+            return Self { text, rows, json };
         }
         let crash = format!("{}\n{}", ended.status, String::from_utf8_lossy(&ended.stderr))
             .trim()
@@ -48,6 +50,8 @@ pub fn run(case: &str, args: &AdapterArgs, output: Output) -> Result<bool> {
     ensure!(args.adapter.is_none(), "`--all` runs every adapter: leave out `--adapter`");
     // With no adapter, this says what to install.
     args.index()?;
+    // A bad file is one error, and not one for each adapter.
+    args.tuning.requested()?;
     let (adapters, mut runs) = (wgpu_optim::adapters().block_on(), Vec::new());
     let bar = progress(adapters.len() as u64);
     bar.enable_steady_tick(std::time::Duration::from_secs(1));

@@ -30,8 +30,10 @@ pub fn run(args: &Args, adapter: &AdapterArgs, output: Output) -> Result<bool> {
         return matrix::run(&args.case, adapter, output);
     }
     let gpu = adapter.open()?;
-    let verdicts = try_cases(&gpu, &cases, adapter)?;
-    let report = Report::new(&gpu, verdicts, &adapter.options_for(adapter.index()?));
+    let tuning = adapter.tuning.load(&gpu)?;
+    let tuned = |case: Case<_>| Case { config: case.config.tuning(tuning), ..case };
+    let cases: Vec<_> = cases.into_iter().map(tuned).collect();
+    let report = Report::new(&gpu, tuning, try_cases(&gpu, &cases, adapter)?, adapter)?;
     output.print(&report, &text(&report))?;
     conclude(&[outcome_of(&report.cases)])
 }
@@ -102,10 +104,15 @@ fn text(report: &Report) -> String {
             ("result", &|row| label(row.verdict.outcome).into()),
         ],
     );
+    let advice = match report.tuning_name.as_str() {
+        "software" => "; `--tuning hardware` runs the kernels that GPUs get",
+        _ => "",
+    };
     format!(
-        "{}\n\n{table}\n\nEach figure is the worst error as a share of its tolerance: 1 is the limit.\n\
+        "{}\ntuning: {}{advice}\n\n{table}\n\nEach figure is the worst error as a share of its tolerance: 1 is the limit.\n\
          For bf16 and q8 the tolerance is one code, which stochastic rounding uses in full.\n{}",
         report.identity,
+        report.tuning_name,
         summary(&report.cases)
     )
 }
