@@ -1,8 +1,9 @@
 //! The command line, as a user calls it.
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
@@ -119,16 +120,19 @@ impl Edit {
 #[test]
 fn the_main_job_checks_and_times_three_rules() {
     let rows = run("--size 100,003 --json --limits default").json(0);
-    let rules: Vec<_> = rows
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|row| (row["rule"].as_str().unwrap(), row["passed"] == true))
-        .collect();
-    assert_eq!(
-        rules,
-        ["adadelta", "adadelta", "adam", "adam", "yogi", "yogi"].map(|rule| (rule, true))
-    );
+    let rows = rows.as_array().unwrap();
+    let steps: Vec<_> = rows.iter().map(|row| json!([row["rule"], row["checked"]])).collect();
+    let expected =
+        ["adadelta", "adam", "yogi"].map(|rule| [json!([rule, true]), json!([rule, false])]);
+    assert_eq!(steps, expected.concat());
+    for row in rows {
+        assert_eq!((&row["passed"], row.get("fault")), (&json!(true), Some(&Value::Null)));
+        // No f32 step matches f64 exactly.
+        assert!(0.0 < number(&row["error"]) && number(&row["error"]) <= 1.0, "{row}");
+        let bytes = 100_003.0 * if row["checked"] == true { 32.0 } else { 28.0 };
+        let moved = number(&row["gbps"]) * number(&row["median_ms"]) * 1e6;
+        approx::assert_relative_eq!(moved, bytes, max_relative = 1e-9);
+    }
 }
 
 #[test]
@@ -157,20 +161,26 @@ fn verify_reports_each_case_and_what_the_limits_refuse() {
 
 #[test]
 fn verify_all_has_a_column_and_a_report_for_each_adapter() {
-    let adapters = run("adapters --json").json(0);
-    let reports = run("verify --all --case sgd/groups --limits default --json").json(0);
+    let run_json = |line| run_with(line, &[], &[("WGPU_POWER_PREF", "high")]).json(0);
+    let adapters = run_json("adapters --json");
+    let reports = run_json("verify --all --case sgd/groups --limits default --json");
     let (adapters, reports) = (adapters.as_array().unwrap(), reports.as_array().unwrap());
     assert_eq!(adapters.len(), reports.len());
     for (adapter, report) in adapters.iter().zip(reports) {
-        assert!(
-            ["adapter", "backend", "driver", "id"].iter().all(|key| report[key] == adapter[key])
-        );
+        for key in ["adapter", "backend", "driver", "id"] {
+            assert_eq!(report[key].as_str().unwrap(), adapter[key].as_str().unwrap());
+        }
         assert!(report["passed"] == true && report["limits"]["max_buffer_size"] == 256 << 20);
-        assert!(
-            ["version", "system", "environment", "features", "tuning"]
-                .iter()
-                .all(|key| !report[key].is_null())
+        assert!(report["version"].as_str().unwrap().contains(env!("CARGO_PKG_VERSION")));
+        assert!(report["system"].as_str().unwrap().ends_with(std::env::consts::ARCH));
+        assert_eq!(report["environment"]["WGPU_POWER_PREF"], "high");
+        let features = report["features"].as_array().unwrap();
+        assert_eq!(
+            json!(features.contains(&json!("TIMESTAMP_QUERY_INSIDE_ENCODERS"))),
+            adapter["timestamps"]
         );
+        let tuning = if adapter["software"] == true { Tuning::SOFTWARE } else { Tuning::HARDWARE };
+        assert_eq!(report["tuning"]["threads"], tuning.threads);
     }
     let matrix = run("verify --all --case sgd/groups").out;
     let row: Vec<_> = matrix.lines().nth(1).unwrap().split_whitespace().collect();
@@ -209,12 +219,17 @@ fn a_trace_that_disagrees_exits_with_1() {
 #[test]
 fn lossy_formats_pass_a_step_at_a_time() {
     let report = Edit::of("adamw-clip-schedule").option("state", json!("q8")).replay().json(0);
-    assert!(
-        report["tensors"][2]["error"].as_f64() > Some(1.0) && report["stepwise"]["fault"].is_null()
-    );
+    assert!(number(&report["tensors"][2]["error"]) > 1.0);
+    assert_passed_stepwise(&report);
     let bf16 =
         Edit::of("adam").without("expect.bias").tensor("param.bias", Dtype::BF16, &[0x3f80u16; 7]);
-    assert!(bf16.replay().json(0)["stepwise"].is_object());
+    assert_passed_stepwise(&bf16.replay().json(0));
+}
+
+#[track_caller]
+fn assert_passed_stepwise(report: &Value) {
+    assert_eq!(report["stepwise"].get("fault"), Some(&Value::Null));
+    assert!(report["passed"] == true && number(&report["stepwise"]["reference_error"]) <= 1.0);
 }
 
 #[test]
@@ -225,7 +240,7 @@ fn a_trace_without_expect_is_held_to_the_reference() {
         .without("grad.3.")
         .tensor("grad.2.gain", Dtype::F16, &[0x7c00u16]);
     let report = trace.replay().json(0);
-    assert_eq!((&report["skips"], &report["stepwise"]), (&json!(1), &Value::Null));
+    assert_eq!((&report["skips"], report.get("stepwise")), (&json!(1), Some(&Value::Null)));
 }
 
 #[test]
@@ -275,6 +290,7 @@ fn bench_counts_bytes_and_dispatches() {
         ("--clip --loss-scale --tensors 4", 32.0, 8.0, 4),
         ("--unchecked --state q8 --weights bf16 --grads bf16", 10.5, 2.25, 2),
     ];
+    let adapter = &run("adapters --json").json(0)[0];
     for (flags, bytes, state, dispatches) in steps {
         let row = &run(&format!("bench --json --rule adam --size 16K {flags}")).json(0)[0];
         assert_eq!(
@@ -282,12 +298,14 @@ fn bench_counts_bytes_and_dispatches() {
             (&json!(bytes), &json!(dispatches))
         );
         assert_eq!(row["state_bytes"].as_f64(), Some(16384.0 * state));
-        assert!(row["adapter"].is_string() && row["rule"] == "adam");
-        assert!(
-            ["median_ms", "ceiling_ms", "copy_gbps", "host_us"]
-                .iter()
-                .all(|key| row[key].is_number())
-        );
+        assert_eq!((&row["adapter"], &row["rule"]), (&adapter["adapter"], &json!("adam")));
+        for (rate, time) in [("gbps", "median_ms"), ("ceiling_gbps", "ceiling_ms")] {
+            let moved = number(&row[rate]) * number(&row[time]) * 1e6;
+            approx::assert_relative_eq!(moved, 16384.0 * bytes, max_relative = 1e-9);
+        }
+        let [host_us, wall_ms, copy_gbps] =
+            ["host_us", "wall_ms", "copy_gbps"].map(|key| number(&row[key]));
+        assert!(0.0 < host_us && host_us <= 1e3 * wall_ms && copy_gbps > 0.0, "{row}");
     }
 }
 
@@ -401,6 +419,77 @@ fn a_bad_tuning_exits_with_2_and_names_the_cause() {
         run_with("verify --all --tuning", &[file.path()], &[]).refuses(words);
     }
     run("bench --tuning hardwear").refuses("`hardware`, `software` or a file");
+}
+
+#[test]
+fn a_model_can_be_a_hugging_face_folder_or_its_index() {
+    let folder = tempfile::tempdir().unwrap();
+    let write = |file: &str, len: usize| {
+        let data = vec![0; 2 * len];
+        let tensor = TensorView::new(Dtype::BF16, vec![len], &data).unwrap();
+        safetensors::serialize_to_file([(file, tensor)], None, &folder.path().join(file)).unwrap();
+    };
+    let params = |path: &Path| {
+        run_with("--json --rule sgd --model", &[path], &[]).json(0)[0]["params"].clone()
+    };
+    run_with("bench --model", &[folder.path()], &[]).refuses("has no safetensors file");
+    let shards = ["model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"];
+    write(shards[0], 48);
+    write(shards[1], 16);
+    assert_eq!(params(folder.path()), 64);
+
+    // Some folders hold the weights twice, and the index names one set.
+    write("consolidated.safetensors", 64);
+    let index = folder.path().join("model.safetensors.index.json");
+    let map =
+        json!({"metadata": {}, "weight_map": {"a": shards[0], "b": shards[1], "c": shards[1]}});
+    std::fs::write(&index, map.to_string()).unwrap();
+    assert_eq!([params(folder.path()), params(&index)], [64, 64]);
+    std::fs::remove_file(folder.path().join(shards[1])).unwrap();
+    run_with("bench --model", &[&index], &[]).refuses(shards[1]);
+}
+
+#[test]
+fn an_error_exits_with_2_when_stderr_is_closed_or_full() {
+    for line in ["replay nowhere.safetensors", "bench --size lots"] {
+        let closed = std::io::pipe().unwrap().1.into();
+        let full = cfg!(target_os = "linux").then(|| File::create("/dev/full").unwrap().into());
+        for stderr in [closed].into_iter().chain::<Option<Stdio>>(full) {
+            let mut command = Command::new(env!("CARGO_BIN_EXE_wgpu-optim"));
+            let status = command.args(line.split(' ')).stderr(stderr).status().unwrap();
+            assert_eq!(status.code(), Some(2), "{line}");
+        }
+    }
+}
+
+/// The child reads its tuning from a named pipe that never ends, so it cannot finish by itself.
+#[cfg(unix)]
+#[test]
+fn verify_all_ends_its_child_when_it_is_interrupted_or_killed() {
+    use std::io::Write;
+
+    for signal in ["-TERM", "-KILL"] {
+        let folder = tempfile::tempdir().unwrap();
+        let [path, next] = ["tuning", "next"].map(|name| folder.path().join(name));
+        assert!(Command::new("mkfifo").args([&path, &next]).status().unwrap().success());
+        let mut command = Command::new(env!("CARGO_BIN_EXE_wgpu-optim"));
+        let mut parent = command.args(["verify", "--all", "--tuning"]).arg(&path).spawn().unwrap();
+        // Opening a pipe waits for its reader: first the parent, and then the child.
+        let mut to_parent = File::create(&path).unwrap();
+        std::fs::rename(&next, &path).unwrap();
+        write!(to_parent, "{}", json!(Tuning::HARDWARE)).unwrap();
+        drop(to_parent);
+        let mut to_child = File::create(&path).unwrap();
+
+        let kill = format!("kill {signal} {}", parent.id());
+        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+        assert!(!parent.wait().unwrap().success());
+        let ended = (0..6000).any(|_| {
+            std::thread::sleep(std::time::Duration::from_millis(10));
+            to_child.write_all(b" ").is_err()
+        });
+        assert!(ended, "the child outlived a parent that got {signal}");
+    }
 }
 
 #[test]

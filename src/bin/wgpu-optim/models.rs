@@ -1,26 +1,71 @@
 //! The tensor lists of real models.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{BufReader, Read};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use safetensors::Dtype;
 use safetensors::tensor::Metadata;
 
-/// The lengths of a built-in model's parameters, or of the float tensors in a safetensors file.
+/// The lengths of a built-in model's parameters, or of the float tensors in a model's files.
 pub fn lens(model: &str) -> Result<Vec<u64>> {
     match model.to_lowercase().replace('-', "").as_str() {
         "gpt2" => Ok(gpt2()),
         "resnet50" => Ok(resnet50()),
         "tinyllama" => Ok(tinyllama()),
-        _ => from_header(model).with_context(|| {
-            format!("`{model}` is not gpt2, resnet50, tinyllama or a safetensors file")
+        _ => from_files(model.as_ref()).with_context(|| {
+            format!(
+                "`{model}` is not gpt2, resnet50, tinyllama, a safetensors file, \
+                 or a Hugging Face model's folder or index.json"
+            )
         }),
     }
 }
 
+fn from_files(path: &Path) -> Result<Vec<u64>> {
+    let mut lens = Vec::new();
+    for shard in shards(path)? {
+        lens.extend(from_header(&shard).with_context(|| shard.display().to_string())?);
+    }
+    ensure!(!lens.is_empty(), "it has no parameters");
+    Ok(lens)
+}
+
+/// The safetensors files that hold each of a model's tensors once.
+fn shards(path: &Path) -> Result<BTreeSet<PathBuf>> {
+    #[derive(serde::Deserialize)]
+    struct Index {
+        /// The file of each tensor.
+        weight_map: BTreeMap<String, String>,
+    }
+
+    if path.is_dir() {
+        let files =
+            path.read_dir()?.map(|entry| Ok(entry?.path())).collect::<Result<BTreeSet<_>>>()?;
+        // A folder may hold the same weights again under other names, so the usual ones go first.
+        let usual =
+            ["model.safetensors.index.json", "model.safetensors"].map(|name| path.join(name));
+        let ends = |file: &PathBuf, ending| file.to_string_lossy().ends_with(ending);
+        let indexes = files.iter().filter(|file| ends(file, ".safetensors.index.json"));
+        if let Some(main) = usual.iter().chain(indexes).find(|file| file.is_file()) {
+            return shards(main);
+        }
+        let found: BTreeSet<_> =
+            files.into_iter().filter(|file| ends(file, ".safetensors")).collect();
+        ensure!(!found.is_empty(), "the folder has no safetensors file");
+        Ok(found)
+    } else if path.extension().is_some_and(|extension| extension == "json") {
+        let index: Index = serde_json::from_reader(BufReader::new(File::open(path)?))?;
+        Ok(index.weight_map.values().map(|file| path.with_file_name(file)).collect())
+    } else {
+        Ok([path.to_owned()].into())
+    }
+}
+
 /// Only the header is read, so the rest of the file need not be there.
-fn from_header(path: &str) -> Result<Vec<u64>> {
+fn from_header(path: &Path) -> Result<Vec<u64>> {
     let mut file = BufReader::new(File::open(path)?);
     let mut prefix = [0; 8];
     file.read_exact(&mut prefix)?;
@@ -30,9 +75,7 @@ fn from_header(path: &str) -> Result<Vec<u64>> {
     let lens = infos
         .filter(|info| counted(info.dtype))
         .map(|info| info.shape.iter().product::<usize>() as u64);
-    let lens: Vec<_> = lens.filter(|&len| len > 0).collect();
-    ensure!(!lens.is_empty(), "it has no parameters");
-    Ok(lens)
+    Ok(lens.filter(|&len| len > 0).collect())
 }
 
 /// GPT-2 124M, with its output layer tied to the embedding.

@@ -22,7 +22,7 @@ pub struct Args {
     /// Split them evenly into this many tensors
     #[arg(long, value_parser = size::parse, value_name = "K", default_value = "1")]
     tensors: u64,
-    /// Take the tensors of gpt2, resnet50, tinyllama or a safetensors file
+    /// Take the tensors of gpt2, resnet50, tinyllama, a safetensors file, or a Hugging Face folder or index.json
     #[arg(long, conflicts_with_all = ["size", "tensors", "sweep"])]
     model: Option<String>,
     /// Tensors in shared buffers, in their own, or with only the gradients sharing; several with commas

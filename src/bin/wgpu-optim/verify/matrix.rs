@@ -1,15 +1,14 @@
 //! `verify --all`. Each adapter runs in a process of its own, so a driver that crashes spoils one column.
 
-use std::process::Command;
-
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use wgpu_optim::Blocking;
 use wgpu_optim::verify::{Identity, Outcome};
 
+use super::child;
 use super::report::{Row, command, outcome_of};
-use super::{conclude, label, summary};
+use super::summary::{conclude, label, summary};
 use crate::adapters::AdapterArgs;
 use crate::output::{Column, Output, progress, table};
 
@@ -58,9 +57,8 @@ pub fn run(case: &str, args: &AdapterArgs, output: Output) -> Result<bool> {
     for (index, adapter) in bar.wrap_iter(adapters.iter().enumerate()) {
         bar.set_message(adapter.get_info().name);
         let options = args.options_for(index);
-        let mut child = Command::new(std::env::current_exe()?);
-        child.args(["verify", "--json", &format!("--case={case}")]).args(&options);
-        let ended = child.output()?;
+        let line = ["verify".into(), "--json".into(), format!("--case={case}")];
+        let ended = child::run(line.into_iter().chain(options.clone()))?;
         runs.push(Run::new(&adapter.get_info().into(), &ended, &command(&options, case)));
     }
     drop(bar);

@@ -1,16 +1,19 @@
 //! The `verify` command.
 
+mod child;
 mod matrix;
 mod report;
+mod summary;
 
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
-use wgpu_optim::verify::{Case, Outcome, Verdict, built_in_cases};
+use wgpu_optim::verify::{Case, Verdict, built_in_cases};
 use wgpu_optim::{AnyRule, Blocking, Gpu, wgpu};
 
 use crate::adapters::AdapterArgs;
 use crate::output::{Output, progress, table};
-use report::{Report, Row, outcome_of};
+use report::{Report, outcome_of};
+use summary::{conclude, label, summary};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,9 +23,15 @@ pub struct Args {
     /// Run every adapter, and print one matrix
     #[arg(long)]
     all: bool,
+    /// `--all` passes this to its child processes
+    #[arg(long, hide = true)]
+    end_with_parent: bool,
 }
 
 pub fn run(args: &Args, adapter: &AdapterArgs, output: Output) -> Result<bool> {
+    if args.end_with_parent {
+        child::end_with_parent();
+    }
     let mut cases = built_in_cases();
     cases.retain(|case| case.name.contains(&args.case));
     ensure!(!cases.is_empty(), "no case has `{}` in its name", args.case);
@@ -52,44 +61,6 @@ fn try_cases(gpu: &Gpu, cases: &[Case<AnyRule>], adapter: &AdapterArgs) -> Resul
     Ok(verdicts.collect())
 }
 
-/// Whether the numbers agreed, given each adapter's outcome.
-fn conclude(outcomes: &[Outcome]) -> Result<bool> {
-    if outcomes.contains(&Outcome::Failed) {
-        return Ok(false);
-    }
-    ensure!(!outcomes.contains(&Outcome::Error), "some cases could not be finished");
-    ensure!(!outcomes.contains(&Outcome::Refused), "a device's limits allow none of these cases");
-    Ok(true)
-}
-
-fn label(outcome: Outcome) -> &'static str {
-    match outcome {
-        Outcome::Ok => "ok",
-        Outcome::Failed => "FAILED",
-        Outcome::Refused => "refused",
-        Outcome::Error => "ERROR",
-    }
-}
-
-/// The counts, and then each case that is not ok.
-fn summary(rows: &[Row]) -> String {
-    let count = |outcome| rows.iter().filter(|row| row.verdict.outcome == outcome).count();
-    let [ok, failed, errors, refused] =
-        [Outcome::Ok, Outcome::Failed, Outcome::Error, Outcome::Refused].map(count);
-    let mut text = format!(
-        "{ok} ok, {failed} failed, {errors} with errors, {refused} refused under the device's limits\n"
-    );
-    for Row { verdict: Verdict { case, outcome, reason, .. }, repeat } in rows {
-        if let Some(reason) = reason {
-            text += &format!("{case} {}: {reason}\n", label(*outcome));
-        }
-        if let Some(repeat) = repeat {
-            text += &format!("  to repeat it: {repeat}\n");
-        }
-    }
-    text
-}
-
 fn text(report: &Report) -> String {
     let figure =
         |share: f64| if share < 1e3 { format!("{share:.2}") } else { format!("{share:.0e}") };
@@ -115,18 +86,4 @@ fn text(report: &Report) -> String {
         report.tuning_name,
         summary(&report.cases)
     )
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_mismatch_outranks_an_error_and_nothing_run_is_no_pass() {
-        use Outcome::{Error, Failed, Ok, Refused};
-        let concluded = |outcomes: &[Outcome]| conclude(outcomes).ok();
-        assert_eq!(concluded(&[Outcome::of_all([Ok, Refused])]), Some(true));
-        assert_eq!(concluded(&[Outcome::of_all([Ok, Failed, Error]), Error]), Some(false));
-        assert_eq!([concluded(&[Ok, Error]), concluded(&[Ok, Refused])], [None, None]);
-    }
 }
