@@ -54,10 +54,13 @@ END
     rm "$scratch/log"
 }
 
+# The runs above had the software tuning. Every GPU gets the other, so it is the one to validate in full.
 echo "Under Vulkan's validation layers:"
-validated verify --adapter llvmpipe | tail -n 1
+validated verify --adapter llvmpipe --tuning hardware | tee "$scratch/verify" | sed -n '2p; / ok, /,$p'
+grep -q ' 0 refused' "$scratch/verify"
+validated verify --adapter llvmpipe --case adam/ | tail -n 1
 validated verify --adapter swiftshader --case adam/ | tail -n 1
 for trace in tests/traces/*; do
-    validated replay --adapter llvmpipe "$trace" >/dev/null
+    validated replay --adapter llvmpipe --tuning hardware "$trace" >/dev/null
 done
 echo "The layers found nothing."
