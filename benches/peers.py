@@ -5,12 +5,13 @@ With no CUDA the peers run on the CPU, and the ratios say nothing about GPUs.
 
 import argparse
 import importlib.util
+import itertools
 import json
 import os
 import statistics
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -83,6 +84,10 @@ class Match:
     make: Callable[[list[int]], Step]
     ours: str
     """The options of `wgpu-optim bench` for the same step."""
+    target: float | None = None
+    """The speedup that we aim for on a GPU, on the flat tensor."""
+    small_target: float | None = None
+    """The same on many small tensors."""
 
 
 def matches(*, compiled: bool) -> list[Match]:
@@ -91,14 +96,16 @@ def matches(*, compiled: bool) -> list[Match]:
     adadelta = partial(torch_step, partial(torch.optim.Adadelta, foreach=True))
     bare, guarded = "--rule adam --unchecked", "--rule adam --clip --loss-scale"
     found = [
-        Match("fused Adam", fused, bare),
+        Match("fused Adam", fused, bare, target=1.0, small_target=2.0),
         Match("fused Adam", fused, "--rule adam"),
-        Match("fused Adam", fused, f"{bare} {COMPACT}"),
+        Match("fused Adam", fused, f"{bare} {COMPACT}", target=2.0),
         Match("foreach Adam", foreach, bare),
-        Match("foreach AdaDelta", adadelta, "--rule adadelta --unchecked"),
+        Match("foreach AdaDelta", adadelta, "--rule adadelta --unchecked", target=3.0),
         Match("foreach AdaDelta", adadelta, "--rule adadelta"),
-        Match("fused bf16 Adam", partial(fused, dtype=torch.bfloat16), f"{bare} {COMPACT}"),
-        Match("scaler, clip, fused Adam", partial(fused, guarded=True), guarded),
+        Match(
+            "fused bf16 Adam", partial(fused, dtype=torch.bfloat16), f"{bare} {COMPACT}", target=1.2
+        ),
+        Match("scaler, clip, fused Adam", partial(fused, guarded=True), guarded, target=1.4),
         Match("scaler, clip, fused Adam", partial(fused, guarded=True), f"{guarded} {COMPACT}"),
     ]
     if compiled:
@@ -128,8 +135,8 @@ def median_ms(step: Step) -> float:
     return 1e3 * statistics.median(times[3:])
 
 
-def bench(binary: Path, options: str, lens: list[int]) -> dict[str, Any]:
-    command = [str(binary), "bench", "--json", *options.split()]
+def bench(program: list[str], options: str, lens: list[int]) -> dict[str, Any]:
+    command = [*program, "bench", "--json", *options.split()]
     command += ["--size", str(sum(lens)), "--tensors", str(len(lens))]
     if CUDA:
         command += ["--adapter", torch.cuda.get_device_name()]
@@ -138,10 +145,12 @@ def bench(binary: Path, options: str, lens: list[int]) -> dict[str, Any]:
     return row
 
 
-def compare(binary: Path, match: Match, lens: list[int]) -> dict[str, Any]:
+def compare(
+    program: list[str], match: Match, lens: list[int], target: float | None
+) -> dict[str, Any]:
     peer_ms = median_ms(match.make(lens))
     torch.cuda.empty_cache()
-    ours = bench(binary, match.ours, lens)
+    ours = bench(program, match.ours, lens)
     return {
         "shape": f"{len(lens)} x {lens[0]}",
         "peer": match.peer,
@@ -150,8 +159,18 @@ def compare(binary: Path, match: Match, lens: list[int]) -> dict[str, Any]:
         "peer_ms": peer_ms,
         "our_ms": ours["wall_ms"],
         "speedup": peer_ms / ours["wall_ms"],
+        "target": target,
         "of_ceiling": ours["ceiling_ms"] / ours["median_ms"],
     }
+
+
+def compare_all(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
+    program = [str(args.binary), *(["--tuning", args.tuning] if args.tuning else [])]
+    for shape, lens in {"flat": [args.size], "small": [4096] * 1000}.items():
+        for match in matches(compiled=args.compiled and shape == "flat"):
+            target = match.target if shape == "flat" else match.small_target
+            if args.only in (None, shape) and (target or not args.targets):
+                yield compare(program, match, lens, target)
 
 
 def main() -> None:
@@ -165,33 +184,32 @@ def main() -> None:
     parser.add_argument(
         "--compiled", action="store_true", help="add torch.compile and Optax, on the flat tensor"
     )
+    parser.add_argument("--targets", action="store_true", help="only the pairs that have a target")
+    parser.add_argument("--tuning", help="passed to `wgpu-optim bench`")
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
     if not args.binary.exists():
         parser.error(f"{args.binary} is missing: run `cargo build --release`")
 
-    shapes = {"flat": [args.size], "small": [4096] * 1000}
-    rows = [
-        compare(args.binary, match, lens)
-        for shape, lens in shapes.items()
-        if args.only in (None, shape)
-        for match in matches(compiled=args.compiled and shape == "flat")
-    ]
+    rows = compare_all(args)
+    first = next(rows)
     where = torch.cuda.get_device_name() if CUDA else "the CPU, since there is no CUDA"
-    heading = f"PyTorch {torch.__version__} on {where}; wgpu-optim on {rows[0]['adapter']}"
+    heading = f"PyTorch {torch.__version__} on {where}; wgpu-optim on {first['adapter']}"
     if args.json:
-        print(json.dumps({"setup": heading, "rows": rows}, indent=2))
+        print(json.dumps({"setup": heading, "rows": [first, *rows]}, indent=2))
         return
     print(f"{heading}\nmedians from call to completion\n")
     print(
-        f"{'shape':14} {'peer':25} {'peer ms':>9} {'our ms':>9} {'speedup':>8} {'of ceiling':>10}  our step"
+        f"{'shape':14} {'peer':25} {'peer ms':>9} {'our ms':>9} {'speedup':>8} {'target':>6} "
+        f"{'of ceiling':>10}  our step"
     )
-    for row in rows:
-        print(
-            "{shape:14} {peer:25} {peer_ms:9.3f} {our_ms:9.3f} {speedup:8.2f} {of_ceiling:10.0%}  {ours}".format(
-                **row
-            )
-        )
+    line = (
+        "{shape:14} {peer:25} {peer_ms:9.3f} {our_ms:9.3f} {speedup:8.2f} {aim:>6} "
+        "{of_ceiling:10.0%}  {ours}"
+    )
+    # Each as it comes, so that a run that is cut short still leaves its rows.
+    for row in itertools.chain([first], rows):
+        print(line.format(**row, aim=row["target"] or ""), flush=True)
 
 
 if __name__ == "__main__":
