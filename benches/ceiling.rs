@@ -7,8 +7,8 @@ use std::time::Instant;
 
 use anyhow::Result;
 use wgpu_optim::bench::{Step, Workload, measure};
-use wgpu_optim::verify::Identity;
-use wgpu_optim::{Adam, Blocking, Dtype, Gpu, Tuning, wgpu};
+use wgpu_optim::verify::{Identity, fill_random};
+use wgpu_optim::{Adam, Blocking, Dtype, Gpu, Tuning, View, wgpu};
 
 const KERNEL: &str = "
 @group(0) @binding(0) var<storage, read_write> p: array<Word>;
@@ -18,21 +18,34 @@ const KERNEL: &str = "
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) thread: u32) {
-    let first = (id.y * 1024u + id.x) * THREADS * ROUNDS;
-    for (var i = first + thread; i < min(first + THREADS * ROUNDS, arrayLength(&g)); i += THREADS) {
-        let old = array(p[i], g[i], m[i], v[i]);
-        p[i] = old[0] + old[1];
-        m[i] = old[2] + old[1];
-        v[i] = old[3] + old[1];
+    let first = (id.y * 32768u + id.x) * THREADS * ROUNDS;
+    let end = min(first + THREADS * ROUNDS, arrayLength(&g));
+    for (var i = first + thread; i < end; i += THREADS) {
+        let grad = g[i];
+        let weight = p[i];
+        let mean = m[i];
+        let variance = v[i];
+        p[i] = weight + grad;
+        m[i] = mean + grad;
+        v[i] = variance + grad;
     }
 }";
 const RUNS: usize = 3;
 const ROUNDS: usize = 15;
 
-/// Records the plain kernel, in the words and the shape that the step has on this device.
-fn plain_kernel(gpu: &Gpu, params: u64) -> Result<impl Fn(&mut wgpu::CommandEncoder)> {
-    let Tuning { threads, update_rounds, long_words, .. } = Tuning::for_device(&gpu.device);
-    let word = if long_words { "vec2<u64>" } else { "vec4u" };
+/// The types that the plain kernel can move on this device, and the f32 values in each.
+fn words(gpu: &Gpu) -> &'static [(&'static str, u32)] {
+    let all = &[("vec4u", 4), ("vec2<u64>", 4), ("vec4<u64>", 8)];
+    if gpu.device.features().contains(wgpu::Features::SHADER_INT64) { all } else { &all[..1] }
+}
+
+/// Records the plain kernel, in workgroups like the step's.
+fn plain_kernel(
+    gpu: &Gpu,
+    views: &[View],
+    (word, values): (&str, u32),
+) -> Result<impl Fn(&mut wgpu::CommandEncoder)> {
+    let Tuning { threads, update_rounds, .. } = Tuning::for_device(&gpu.device);
     let source = format!(
         "alias Word = {word}; const THREADS = {threads}u; const ROUNDS = {update_rounds}u; {KERNEL}"
     );
@@ -53,9 +66,7 @@ fn plain_kernel(gpu: &Gpu, params: u64) -> Result<impl Fn(&mut wgpu::CommandEnco
         compilation_options: Default::default(),
         cache: None,
     });
-    let views = (0..4).map(|_| gpu.alloc(Dtype::F32, params)).collect::<Result<Vec<_>, _>>()?;
-    wgpu_optim::verify::fill_random(gpu, &views, 7).block_on()?;
-    let entries = (0..).zip(&views).map(|(binding, view)| wgpu::BindGroupEntry {
+    let entries = (0..).zip(views).map(|(binding, view)| wgpu::BindGroupEntry {
         binding,
         resource: view.buffer.as_entire_binding(),
     });
@@ -64,12 +75,12 @@ fn plain_kernel(gpu: &Gpu, params: u64) -> Result<impl Fn(&mut wgpu::CommandEnco
         layout: &pipeline.get_bind_group_layout(0),
         entries: &entries.collect::<Vec<_>>(),
     });
-    let workgroups = params.div_ceil(u64::from(4 * threads * update_rounds)) as u32;
+    let workgroups = views[0].len.div_ceil(u64::from(values * threads * update_rounds)) as u32;
     Ok(move |encoder: &mut wgpu::CommandEncoder| {
         let mut pass = encoder.begin_compute_pass(&Default::default());
         pass.set_pipeline(&pipeline);
         pass.set_bind_group(0, &buffers, &[]);
-        pass.dispatch_workgroups(workgroups.min(1024), workgroups.div_ceil(1024), 1);
+        pass.dispatch_workgroups(workgroups.min(32768), workgroups.div_ceil(32768), 1);
     })
 }
 
@@ -96,25 +107,36 @@ fn main() -> Result<()> {
     let given = std::env::args().skip(1).find(|argument| argument != "--bench");
     let params = given.map_or(Ok(1 << if identity.software { 24 } else { 26 }), |n| n.parse())?;
     let workload = Workload::new(Adam::default(), vec![params], Step::BARE);
-    let (mut rig, plain) = (workload.build_random(&gpu).block_on()?, plain_kernel(&gpu, params)?);
+    let mut rig = workload.build_random(&gpu).block_on()?;
+    let views = (0..4).map(|_| gpu.alloc(Dtype::F32, params)).collect::<Result<Vec<_>, _>>()?;
+    fill_random(&gpu, &views, 7).block_on()?;
+    let kernels = words(&gpu).iter().map(|&word| plain_kernel(&gpu, &views, word));
+    let kernels = kernels.collect::<Result<Vec<_>>>()?;
 
     println!("{identity}\n{}; bare Adam on {params} parameters\n", identity.driver);
     println!("        as reported             against the plain kernel");
-    println!("step ms  ceiling ms  share     step ms  plain ms  share");
+    println!("step ms  ceiling ms  share     step ms  plain ms  share  fastest with");
     for _ in 0..RUNS {
         let reported = measure(&gpu, &workload).block_on()?;
-        let (mut step_times, mut plain_times) = (Vec::new(), Vec::new());
+        let (mut step_times, mut plain_times) = (Vec::new(), vec![Vec::new(); kernels.len()]);
         for _ in 0..ROUNDS {
-            step_times
-                .push(time(&gpu, |encoder| Ok(rig.optimizer.record(encoder, &rig.bindings)?))?);
-            plain_times.push(time(&gpu, |encoder| {
-                plain(encoder);
-                Ok(())
-            })?);
+            for (plain, times) in kernels.iter().zip(&mut plain_times) {
+                // Between any two plain runs, so that none finds its buffers still in a cache.
+                step_times.push(time(&gpu, |encoder| {
+                    Ok(rig.optimizer.record(encoder, &rig.bindings)?)
+                })?);
+                times.push(time(&gpu, |encoder| {
+                    plain(encoder);
+                    Ok(())
+                })?);
+            }
         }
-        let (step_ms, plain_ms) = (median(step_times), median(plain_times));
+        let step_ms = median(step_times);
+        let each = plain_times.into_iter().map(median).zip(words(&gpu));
+        let (plain_ms, (word, _)) =
+            each.min_by(|a, b| a.0.total_cmp(&b.0)).expect("there is a word");
         println!(
-            "{:7.2}  {:10.2}  {:4.0}%     {step_ms:7.2}  {plain_ms:8.2}  {:4.0}%",
+            "{:7.2}  {:10.2}  {:4.0}%     {step_ms:7.2}  {plain_ms:8.2}  {:4.0}%  {word}",
             reported.timing.median_ms,
             reported.ceiling_ms,
             100.0 * reported.ceiling_ms / reported.timing.median_ms,

@@ -5,7 +5,7 @@ alias Vector = {{ vector }};
 const THREADS = {{ threads }}u;
 const ROUNDS = {{ rounds }}u;
 
-@group(0) @binding(0) var<storage, read> source: array<Vector>;
+@group(0) @binding(0) var<storage, read_write> source: array<Vector>;
 {% for i in range(streams or 1) %}
 @group(0) @binding({{ i + 1 }}) var<storage, read_write> target{{ i }}: array<Vector>;
 {% endfor %}

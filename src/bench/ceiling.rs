@@ -14,7 +14,7 @@ use crate::{Dtype, Error, Gpu, Result, View};
 pub const WORKING_SET: u64 = 1 << 30;
 /// Threads in a workgroup, and vectors that each takes in turn.
 const GPU_SHAPES: [(u32, u32); 6] = [(256, 1), (128, 1), (256, 2), (256, 4), (256, 16), (64, 16)];
-const CPU_SHAPES: [(u32, u32); 4] = [(8, 256), (8, 1024), (16, 64), (64, 16)];
+const CPU_SHAPES: [(u32, u32); 3] = [(8, 256), (8, 1024), (64, 16)];
 /// The bytes of the widest vector. Every stream is a multiple of it.
 const GRANULE: u64 = 32;
 /// A pass that only reads writes this word if it meets it.
