@@ -359,6 +359,11 @@ fn tune_keeps_the_default_with_no_time_and_only_reports_shader_checks() {
         let [low, median, high] = ["low", "median", "high"].map(|key| number(&speedup[key]));
         assert!(0.0 < low && low <= median && median <= high, "{speedup}");
     }
+    // Four bindings are too few for `q8`.
+    let line = "tune --json --size 4K --budget 600 --setting shader_checks --limits downlevel";
+    let speedups = run(line).json(0)["trials"][0]["speedups"].take();
+    let workloads: Vec<_> = speedups.as_array().unwrap().iter().map(|it| &it["workload"]).collect();
+    assert_eq!(workloads, ["bare", "clipped"]);
     run("tune --setting nonesuch").refuses("there are update_rounds, threads");
     run("tune --budget=-1").refuses("number of seconds");
 }

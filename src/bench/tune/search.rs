@@ -71,6 +71,7 @@ pub trait Stopwatch {
     fn supports(&self, tuning: &Tuning) -> bool;
 
     /// The first tuning's time over the second's in each round, or `None` once time has run out.
+    /// There are no rounds if the device's limits refuse the probe.
     async fn ratios(
         &mut self,
         pair: [Tuning; 2],
@@ -150,7 +151,7 @@ async fn speedups(
     let mut all = Vec::new();
     for &probe in probes {
         let Some(ratios) = stopwatch.ratios(pair, probe, stage).await? else { return Ok(None) };
-        all.push(Speedup::of(probe.name(), ratios));
+        all.extend(Speedup::of(probe.name(), ratios));
         if all.iter().any(Speedup::is_loss) {
             break;
         }

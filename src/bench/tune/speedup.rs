@@ -21,11 +21,11 @@ pub struct Speedup {
 
 impl Speedup {
     /// The interval is that of the sign test, which assumes nothing about the noise's distribution.
-    pub(super) fn of(workload: &'static str, mut ratios: Vec<f64>) -> Self {
+    pub(super) fn of(workload: &'static str, mut ratios: Vec<f64>) -> Option<Self> {
         ratios.sort_by(f64::total_cmp);
-        let (last, outliers) = (ratios.len() - 1, ratios.len() / 6);
+        let (last, outliers) = (ratios.len().checked_sub(1)?, ratios.len() / 6);
         let [low, median, high] = [outliers, last / 2, last - outliers].map(|rank| ratios[rank]);
-        Self { workload, median, low, high }
+        Some(Self { workload, median, low, high })
     }
 
     /// Whether the candidate is faster by more than the noise.

@@ -113,7 +113,7 @@ impl Session<'_> {
             else {
                 return Ok(None);
             };
-            speedups.push(Speedup::of(probe.name(), ratios));
+            speedups.extend(Speedup::of(probe.name(), ratios));
         }
         Ok(Some(Trial { setting: SHADER_CHECKS, value: 0, decision: Decision::Reported, speedups }))
     }
@@ -135,7 +135,10 @@ impl Session<'_> {
             Some((tuning, rig)) if tuning == best && stage == Stage::Screen => rig,
             // New state too, in case the old lay in slower memory.
             Some((_, rig)) => workload.build_over(gpu, rig.params)?,
-            None => workload.build_random(gpu).await?,
+            None => match workload.build_random(gpu).await {
+                Err(Error::Limit { .. }) => return Ok(Some(Vec::new())),
+                built => built?,
+            },
         };
         let workload = Workload { tuning: Some(candidate), shader_checks, ..workload };
         let mut rig = workload.build_over(gpu, baseline.params.clone())?;
