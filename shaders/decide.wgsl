@@ -1,73 +1,99 @@
-// Between the passes: total the partial sums, and decide whether the step is taken.
-
-#include "shared/control.wgsl"
+// Between the passes: one workgroup totals the partial sums, and decides whether the step is taken.
+//
+// A step over several `Bindings` runs this once for each to add up their sums, and once to decide.
 
 // Above this, the squares that a rule forms could overflow.
 const LARGEST_NORM = 1e18f;
 
-fn total_of(first: u32, count: u32, thread: u32) -> Sums {
-    var own = Sums();
-    for (var i = thread; i < count; i += THREADS) {
-        own += bitcast<Sums>(table[first + i]);
-    }
-    return workgroup_total(thread, own);
+// The verdict on this table's lists of rows. It also makes the next check start afresh.
+fn take_list_fault() -> u32 {
+    var header = load_header(0u);
+    let fault = max(max(header.repeated_row, header.row_out_of_range), header.count_too_large);
+    header.repeated_row = 0u;
+    header.row_out_of_range = 0u;
+    header.count_too_large = 0u;
+    header.checks += 1u;
+    store_header(0u, header);
+    return fault;
 }
 
-// For clipping by each tensor's norm: one workgroup for each entry.
-@compute @workgroup_size(THREADS)
-fn total_tensors(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) thread: u32,
-) {
-    let index = flat_index(id, grid);
-    // No early return: the barriers must be reached whatever a buffer holds.
-    let entry = entry_at(min(index, brief().entries - 1u));
-    let total = total_of(entry.first_partial, entry.partials, thread);
-    if thread == 0u && index < brief().entries {
-        table[entry.row + ENTRY_SUMS] = bitcast<vec4u>(total);
+fn add_part(sums: Sums, is_first: bool) {
+    if is_first {
+        status.sums = Sums();
+        status.measured_parts = 0u;
+        status.list_fault = 0u;
+    }
+    status.sums += sums;
+    status.measured_parts += 1u;
+    status.list_fault = max(status.list_fault, take_list_fault());
+    if status.list_fault != 0u {
+        // Only the sums reach the other ranks of a sharded step, and this makes them skip too.
+        status.sums[LARGE] = 0x1p100f;
     }
 }
 
 // PyTorch's GradScaler, with a floor.
-fn adapt_loss_scale(overflowed: bool) {
+fn adapt_loss_scale(options: Options, overflowed: bool) {
     let scale = extended(status.loss_scale, 0);
     status.clean_steps += 1u;
     if overflowed {
-        status.loss_scale = max(status.loss_scale * settings.backoff_factor, settings.min_scale);
+        status.loss_scale = max(status.loss_scale * options.backoff_factor, options.min_scale);
         status.clean_steps = 0u;
-    } else if status.clean_steps >= settings.growth_interval {
-        let grown = narrow(times(scale, extended(settings.growth_factor, 0)));
-        status.loss_scale = bitcast<f32>(select(grown, narrow(scale), grown == INFINITY));
+    } else if status.clean_steps >= options.growth_interval {
+        let grown = to_bits(times(scale, extended(options.growth_factor, 0)));
+        status.loss_scale = bitcast<f32>(select(grown, to_bits(scale), grown == INFINITY));
         status.clean_steps = 0u;
     }
+}
+
+fn skip_reason(options: Options) -> u32 {
+    let after_clipping = select(status.norm, min(status.norm, bitcast<u32>(options.clip)), CLIP != CLIP_NOTHING);
+    if status.measured_parts != options.parts {
+        return SKIP_NOT_MEASURED;
+    } else if status.list_fault != 0u {
+        return status.list_fault;
+    } else if status.overflowed != 0u {
+        return SKIP_NON_FINITE;
+    } else if status.norm == INFINITY || after_clipping > bitcast<u32>(LARGEST_NORM) {
+        return SKIP_NORM_TOO_LARGE;
+    }
+    return 0u;
 }
 
 fn judge() {
+    let options = load_options(0u);
     status.step_scale = status.loss_scale;
-    let overflowed = status.sums[NOT_FINITE] > 0.0;
-    status.norm = select(norm_of(status.sums), INFINITY, overflowed);
-#if clip
-    let after_clipping = min(status.norm, bitcast<u32>(settings.clip));
-#else
-    let after_clipping = status.norm;
-#endif
-    status.skipped = u32(status.norm == INFINITY || after_clipping > bitcast<u32>(LARGEST_NORM));
+    status.overflowed = u32(status.sums[NOT_FINITE] > 0.0);
+    status.norm = select(gradient_norm(status.sums), INFINITY, status.list_fault != 0u);
+    status.skip_reason = skip_reason(options);
+    status.skipped = u32(status.skip_reason != 0u);
     status.skips = max(status.skips, status.skips + status.skipped);
-#if dynamic_scale
-    adapt_loss_scale(overflowed);
-#endif
+    status.consecutive_skips = status.skipped * max(status.consecutive_skips, status.consecutive_skips + 1u);
+    status.clip_factor = 1.0;
+    if CLIP == CLIP_NORM && status.skipped == 0u {
+        status.clip_factor = bitcast<f32>(to_bits(clip_factor(status.norm)));
+    }
+    if DYNAMIC_SCALE && status.skip_reason != SKIP_NOT_MEASURED {
+        adapt_loss_scale(options, (status.overflowed | status.partner_overflowed) != 0u);
+    }
+    status.partner_overflowed = 0u;
+    status.measured_parts = 0u;
 }
 
-// In a sharded step this runs twice, and the caller adds up the ranks' sums in between.
 @compute @workgroup_size(THREADS)
 fn decide(@builtin(local_invocation_index) thread: u32) {
-    let first = brief().first_partial;
-    let total = total_of(first, brief().first_entry - first, thread);
-    if thread == 0u && brief().omits != OMITS_TOTAL {
-        status.sums = total;
+    let params = dispatch_params();
+    let total = total_of(params.items, params.count, PARTIAL_WORDS, thread);
+    if thread != 0u {
+        return;
     }
-    if thread == 0u && brief().omits != OMITS_VERDICT {
-        judge();
+    if (params.flags & (FIRST_PART | LATER_PART)) != 0u {
+        add_part(total, (params.flags & FIRST_PART) != 0u);
+    }
+    if (params.flags & ENDS_STEP) != 0u {
+        status.steps += 1u;
+        if CHECKED {
+            judge();
+        }
     }
 }

@@ -4,9 +4,10 @@ use anyhow::{Result, ensure};
 use wgpu_optim::Dtype::{self, Bf16, F16, F32};
 use wgpu_optim::{AnyRule, Config, Gpu, Param, Rule, StateFormat, Tuning, wgpu};
 
-const ENTRY_POINTS: [&str; 3] = ["measure", "reduce", "update"];
+const ENTRY_POINTS: [&str; 3] = ["measure", "reduce_tensors", "update_weights"];
 /// A multiple of every vector width, so that no kernel for a tensor's tail is made.
-const LEN: u64 = 1 << 16;
+const SIDE: u64 = 256;
+const LEN: u64 = SIDE * SIDE;
 
 pub struct Kernel {
     pub name: String,
@@ -44,7 +45,7 @@ impl Formats {
     /// The kernels of a checked step that clips by the global norm.
     fn sources(self, gpu: &Gpu, rule: AnyRule) -> Result<Vec<String>> {
         let config = Config::new(rule).state(self.state).clip_norm(1.0).tuning(Tuning::HARDWARE);
-        let optimizer = config.tensor("w", LEN).build(&gpu.device, &gpu.queue)?;
+        let optimizer = config.tensor("w", [SIDE, SIDE]).build(&gpu.device, &gpu.queue)?;
         let mut param = Param::new("w", gpu.alloc(self.weights, LEN)?, gpu.alloc(self.grads, LEN)?);
         if let Some(copy) = self.copy {
             param = param.copy(gpu.alloc(copy, LEN)?);
@@ -63,10 +64,13 @@ pub fn all(rules: &[AnyRule], filter: &[String]) -> Result<Vec<Kernel>> {
     for &rule in rules {
         let first = kernels.len();
         for formats in Formats::all() {
-            let name = |entry_point| format!("{}/{entry_point} {}", rule.name(), formats.name());
+            let name = |entry_point: &str| {
+                let pass = entry_point.split('_').next().unwrap_or(entry_point);
+                format!("{}/{pass} {}", rule.name(), formats.name())
+            };
             let wanted = ENTRY_POINTS
                 .into_iter()
-                .filter(|entry_point| filter.iter().all(|word| name(*entry_point).contains(word)));
+                .filter(|entry_point| filter.iter().all(|word| name(entry_point).contains(word)));
             let wanted: Vec<_> = wanted.collect();
             if wanted.is_empty() {
                 continue;
@@ -76,7 +80,7 @@ pub fn all(rules: &[AnyRule], filter: &[String]) -> Result<Vec<Kernel>> {
                 let found = sources.iter().filter(|wgsl| has_entry_point(wgsl, entry_point));
                 let found: Vec<_> = found.collect();
                 ensure!(
-                    !found.is_empty() || entry_point == "reduce",
+                    !found.is_empty() || entry_point == "reduce_tensors",
                     "there is no kernel for {}",
                     name(entry_point)
                 );
@@ -87,7 +91,7 @@ pub fn all(rules: &[AnyRule], filter: &[String]) -> Result<Vec<Kernel>> {
                     }
                     let Formats { weights, grads, state, copy } = formats;
                     let is_f32_update = (entry_point, weights, grads, state, copy)
-                        == ("update", F32, F32, StateFormat::F32, None);
+                        == ("update_weights", F32, F32, StateFormat::F32, None);
                     let (name, wgsl) = (name(entry_point), wgsl.clone());
                     kernels.push(Kernel { name, entry_point, wgsl, is_f32_update });
                 }

@@ -15,15 +15,9 @@ fn round_bf16(bits: vec4u) -> vec4u {
     return select(nearest_even, bits | vec4u(0x400000u), magnitude(bits) > vec4u(INFINITY));
 }
 
-// Rounds away from zero as often as keeps the mean, but never to infinity.
-fn dither_bf16(bits: vec4u, noise: vec4u) -> vec4u {
-    let dithered = select(bits + (noise >> vec4u(16u)), bits, magnitude(bits) >= vec4u(0x7f7f0000u));
-    return dithered & vec4u(0xffff0000u);
-}
-
 const F16_REBIAS = (127u - 15u) << 23u;
 
-fn widen_f16(words: vec2u) -> vec4u {
+fn widen_f16_bits(words: vec2u) -> vec4u {
     let high = widen_bf16(words);
     let size = magnitude(high) >> vec4u(3u);
     var bits = size + F16_REBIAS;

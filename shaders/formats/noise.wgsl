@@ -11,31 +11,45 @@ fn mix_bits(key: u32) -> u32 {
     return x ^ (x >> 16u);
 }
 
-// What one block's noise is drawn from.
-struct Dice {
+// What a thread's noise is drawn from. With all fields zero, it rounds to nearest.
+struct Rng {
+    is_random: bool,
     key: u32,
     step: u32,
     paired: u32,  // 0 or 1
-    first_octet: u32,
+    first: u32,   // the first element's index in its tensor
+    decays: bool, // whether L2 decay gives a gradient to elements that have none
 }
 
-// Eight elements share one hash and take evenly spread offsets from it.
-// Each is still uniform, which is all that unbiased rounding needs.
-fn quad_noise(key: u32, dice: Dice, quad: u32) -> u32 {
-    return mix_bits(key ^ (dice.first_octet + quad / 2u)) + 4u * (quad % 2u) * GOLDEN;
+fn rng_at(tile: Tile, params: StepParams, place: Place) -> Rng {
+    return Rng(true, params.noise_key, params.step, u32(params.pairs_noise), tile.chunk.first + place.first, params.l2 != 0.0);
 }
 
-// Fresh in every step.
-fn weight_noise(dice: Dice, quad: u32) -> vec4u {
-    return quad_noise(mix_bits(dice.key ^ mix_bits(dice.step)), dice, quad) + vec4u(0u, 1u, 2u, 3u) * GOLDEN;
+// One draw serves a vec4. Sixteen elements share one hash, and their four draws are evenly
+// spread offsets from it. Each is still uniform, which is all that unbiased rounding needs.
+fn draw(key: u32, rng: Rng, v: u32) -> u32 {
+    let within = select(rng.first / 4u % 4u, 0u, VECS == 4u) + v;
+    return select(0x80000000u, mix_bits(key ^ (rng.first / 16u)) + within * GOLDEN, rng.is_random);
 }
 
-// One draw for each four elements of a q8 block, which saves a sixteenth of its arithmetic.
-//
 // An average sums its rounding errors, so where steps are paired the second
 // takes the opposite of the first's noise, and that part of the errors cancels.
-fn moment_noise(dice: Dice, moment: u32) -> vec4u {
-    let key = mix_bits(mix_bits(dice.key + moment + 1u) ^ mix_bits(dice.step >> dice.paired));
-    let draws = vec4u(quad_noise(key, dice, 0u), quad_noise(key, dice, 1u), quad_noise(key, dice, 2u), quad_noise(key, dice, 3u));
-    return draws ^ vec4u(0u - (dice.step & dice.paired));
+fn moment_noise(rng: Rng, moment: u32) -> array<u32, VECS> {
+    let key = mix_bits(mix_bits(rng.key + moment + 1u) ^ mix_bits(rng.step >> rng.paired));
+    var draws: array<u32, VECS>;
+    for (var v = 0u; v < VECS; v++) {
+        draws[v] = draw(key, rng, v) ^ (0u - (rng.step & rng.paired));
+    }
+    return draws;
+}
+
+// The bits to store for new weights. For bf16 it adds a random share of the last place,
+// so that cutting off the low bits keeps the mean. NaN and infinity stay what they are.
+fn rounded_weights(weights: vec4f, rng: Rng, v: u32) -> vec4u {
+    if !BF16_WEIGHTS {
+        return bitcast<vec4u>(weights);
+    }
+    let noise = draw(mix_bits(rng.key ^ mix_bits(rng.step)), rng, v);
+    let share = f32(noise >> 16u) * 0x1p-23f + 0x1p-25f;
+    return bitcast<vec4u>(weights + share * bitcast<vec4f>(bitcast<vec4u>(weights) & vec4u(0xff800000u)));
 }

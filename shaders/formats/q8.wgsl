@@ -1,62 +1,78 @@
-// Sixteen values as sixteen bytes and a 16-bit scale, rounded stochastically.
-// docs/q8.md describes the three codes; src/state/q8.rs is the host's twin.
+// A block of sixteen values as sixteen bytes and a 16-bit scale, rounded stochastically.
+// docs/q8.md describes the three codes; src/program/q8.rs is the host's twin.
 
-struct Coded {
-    codes: Block,
+alias Noise = array<u32, VECS>;
+
+struct Encoded {
+    codes: array<u32, VECS>,
     scale: u32,
+    sizes: Values,     // with the noise added, so that their exponents are those stored
+    overflowed: bool,  // whether any was not finite, and is stored as zero
 }
 
-fn split_bytes(words: vec4u) -> Block {
-    return Block(
-#for q in range(4)
-        vec4u(words[{{ q }}] & 0xffu, extractBits(words[{{ q }}], 8u, 8u), extractBits(words[{{ q }}], 16u, 8u), words[{{ q }}] >> 24u),
-#endfor
-    );
+fn bytes_of(word: u32) -> vec4u {
+    return vec4u(word & 0xffu, extractBits(word, 8u, 8u), extractBits(word, 16u, 8u), word >> 24u);
 }
 
-fn join_bytes(bytes: Block) -> vec4u {
-    return vec4u(
-#for q in range(4)
-        bytes[{{ q }}].x + (bytes[{{ q }}].y << 8u) + (bytes[{{ q }}].z << 16u) + (bytes[{{ q }}].w << 24u),
-#endfor
-    );
+// The word whose bytes are `values` less `offset`.
+fn word_of(values: vec4u, offset: u32) -> u32 {
+    return (((values.w << 8u) + values.z) << 16u) + (values.y << 8u) + values.x - offset * 0x01010101u;
 }
 
-// The `square` and `signed` codes count steps of 2^shift along the bits of an
-// f32. Such grids nest, so a value that stands on one survives a change of scale.
-struct Grid {
-    base: u32,
-    shift: u32,
+// The `square` and `signed` codes count steps of 2^shift along the bits of an f32, from a base.
+// Such grids nest, so a value that stands on one survives a change of scale.
+// The scale holds the base, and the coarseness: shift − 16.
+fn grid_sizes(codes: vec4u, scales: vec4u) -> vec4u {
+    let sizes = (codes << (16u + (scales & vec4u(7u)))) + ((scales >> vec4u(3u)) << vec4u(18u));
+    return select(sizes, vec4u(), codes == vec4u());
 }
 
-fn grid_of(scale: u32) -> Grid {
-    return Grid((scale >> 3u) << 18u, 16u + (scale & 7u));
-}
-
-const USUAL_COARSEST = 4u;
+// Up to here, a grid grows coarser to hold any value. It has eight codes for each power of two.
+const USUAL_COARSENESS = 4u;
 // Codes that a span leaves free: for aligning the base, and for rounding up.
 const SPARE_CODES = 5u;
 
-// Whether three in four nonzero sizes are beyond the usual grids' reach. If fewer
-// are, as when some units have died, they are not worth the others' precision.
-fn peak_is_outlier(sizes: Block, high: u32, top: u32) -> bool {
-    let bottom = vec4u(max(high - min(high, (top - SPARE_CODES) << (16u + USUAL_COARSEST)), 1u));
-    var votes = vec4i();
-#for q in range(4)
-    votes += select(vec4i(-3), vec4i(min(sizes[{{ q }}], vec4u(1u))), sizes[{{ q }}] < bottom);
-#endfor
-    // On a coarser grid, the top binade would round up to infinity.
-    return votes.x + votes.y + votes.z + votes.w >= 0 && high < 0x7f000000u;
+// The finest grid whose codes up to `top` reach from `high` down to `low`.
+// Below `low` it leaves a margin, for values that decay between two gradients.
+fn coarseness_for(high: u32, low: u32, top: u32) -> u32 {
+    let usable = top - SPARE_CODES - top / 15u;
+    return min(32u - countLeadingZeros(((high - low) >> 16u) / usable), 7u);
 }
 
-// The scale of the finest grid whose codes 1 to `top` span the block's nonzero sizes.
-fn fit_scale(sizes: Block, top: u32) -> u32 {
-    let high = largest(max(max(sizes[0], sizes[1]), max(sizes[2], sizes[3])));
-    // Zero wraps round and drops out.
-    let low = smallest(min(min(sizes[0] - 1u, sizes[1] - 1u), min(sizes[2] - 1u, sizes[3] - 1u))) + 1u;
-    var coarseness = 32u - countLeadingZeros(((high - low) >> 16u) / (top - SPARE_CODES));
-    if coarseness > USUAL_COARSEST {
-        coarseness = select(USUAL_COARSEST, min(coarseness, 7u), peak_is_outlier(sizes, high, top));
+// The complement of the least nonzero size, so that a maximum finds it. Zero drops out.
+fn least_of(sizes: Values) -> u32 {
+    var least = vec4u(0xffffffffu);
+    for (var v = 0u; v < VECS; v++) {
+        least = min(least, sizes[v] - 1u);
+    }
+    return ~smallest(least);
+}
+
+fn peak_of(sizes: Values) -> u32 {
+    var peak = vec4u();
+    for (var v = 0u; v < VECS; v++) {
+        peak = max(peak, sizes[v]);
+    }
+    return largest(peak);
+}
+
+// Beyond the usual grid, only an element with a gradient makes its block coarser. One whose gradient
+// has died decays off the grid and becomes zero. If the peak has just jumped, all are kept.
+fn fit_scale(sizes: Values, grads: Values, old_scale: u32, top: u32, rng: Rng) -> u32 {
+    var range = vec4u(peak_of(sizes), least_of(sizes), 0u, 0u);
+    let allowed = max(USUAL_COARSENESS, old_scale & 7u);
+    if VECS < 4u || coarseness_for(range.x, 0u - range.y, top) > allowed {
+        var live: Values;
+        for (var v = 0u; v < VECS; v++) {
+            live[v] = select(sizes[v], vec4u(), magnitude(grads[v]) == vec4u());
+        }
+        range.z = least_of(live);
+    }
+    range = block_max(range);
+    let high = range.x;
+    var coarseness = coarseness_for(high, 0u - range.y, top);
+    if coarseness > allowed && !rng.decays && high <= grid_sizes(vec4u(top + top / 15u), vec4u(old_scale)).x {
+        coarseness = max(allowed, select(coarseness_for(high, 0u - range.z, top), 0u, range.z == 0u));
     }
     let reach = top << (16u + coarseness);
     let spare = (1u << max(16u + coarseness, 18u)) - 1u;
@@ -64,78 +80,92 @@ fn fit_scale(sizes: Block, top: u32) -> u32 {
     return (base >> 15u) | coarseness;
 }
 
-fn grid_codes(sizes: vec4u, grid: Grid, noise: u32) -> vec4i {
-    let dithered = sizes + ((noise >> (32u - grid.shift)) - grid.base);
-    return bitcast<vec4i>(dithered) >> vec4u(grid.shift);
+fn encode_sizes(given: Values, grads: Values, old_scale: u32, top: u32, rng: Rng, noise: Noise) -> Encoded {
+    var encoded = Encoded(Noise(), 0u, given, false);
+    let peak = peak_of(given);
+    if peak > 0x7f000000u {
+        encoded.overflowed = true;
+        for (var v = 0u; v < VECS; v++) {
+            encoded.sizes[v] = select(magnitude(given[v]), vec4u(), magnitude(given[v]) >= vec4u(INFINITY));
+        }
+    }
+    encoded.scale = fit_scale(encoded.sizes, grads, old_scale, top, rng);
+    let shift = 16u + (encoded.scale & 7u);
+    let base = (encoded.scale >> 3u) << 18u;
+    if peak > 0x7f000000u {
+        // The last code below infinity.
+        for (var v = 0u; v < VECS; v++) {
+            encoded.sizes[v] = min(encoded.sizes[v], vec4u(INFINITY - (1u << shift)));
+        }
+    }
+    for (var v = 0u; v < VECS; v++) {
+        encoded.sizes[v] += noise[v] >> (32u - shift);
+        encoded.codes[v] = word_of(max(encoded.sizes[v], vec4u(base)) >> vec4u(shift), base >> shift);
+    }
+    return encoded;
 }
 
-fn grid_sizes(codes: vec4u, grid: Grid) -> vec4u {
-    return select(grid.base + (codes << vec4u(grid.shift)), vec4u(0u), codes == vec4u(0u));
+fn encode_square(values: Values, grads: Values, old_scale: u32, rng: Rng, noise: Noise) -> Encoded {
+    return encode_sizes(values, grads, old_scale, 255u, rng, noise);
 }
 
-fn sizes_of(values: Block) -> Block {
-    return Block(magnitude(values[0]), magnitude(values[1]), magnitude(values[2]), magnitude(values[3]));
+fn decode_square(codes: vec4u, scales: vec4u) -> vec4f {
+    return bitcast<vec4f>(grid_sizes(codes, scales));
 }
 
-// A positive value below the grid is raised onto it: a divisor never becomes zero.
-fn encode_square(values: Block, noise: vec4u) -> Coded {
-    let sizes = sizes_of(values);
-    var coded = Coded(Block(), fit_scale(sizes, 255u));
-#for q in range(4)
-    let codes{{ q }} = max(grid_codes(sizes[{{ q }}], grid_of(coded.scale), noise[{{ q }}]), vec4i(1));
-    coded.codes[{{ q }}] = min(vec4u(codes{{ q }}), sizes[{{ q }}]);
-#endfor
-    return coded;
+fn encode_signed(values: Values, grads: Values, old_scale: u32, rng: Rng, noise: Noise) -> Encoded {
+    var sizes: Values;
+    for (var v = 0u; v < VECS; v++) {
+        sizes[v] = magnitude(values[v]);
+    }
+    var encoded = encode_sizes(sizes, grads, old_scale, 127u, rng, noise);
+    for (var v = 0u; v < VECS; v++) {
+        encoded.codes[v] |= word_of(values[v] >> vec4u(31u), 0u) << 7u;
+    }
+    return encoded;
 }
 
-fn decode_square(coded: Coded, quad: u32) -> vec4f {
-    return bitcast<vec4f>(grid_sizes(coded.codes[quad], grid_of(coded.scale)));
-}
-
-// A value below the grid becomes zero: a step never grows to an outlier's scale.
-fn encode_signed(values: Block, noise: vec4u) -> Coded {
-    let sizes = sizes_of(values);
-    var coded = Coded(Block(), fit_scale(sizes, 127u));
-#for q in range(4)
-    let codes{{ q }} = max(grid_codes(sizes[{{ q }}], grid_of(coded.scale), noise[{{ q }}]), vec4i(0));
-    coded.codes[{{ q }}] = vec4u(codes{{ q }}) | ((values[{{ q }}] >> vec4u(24u)) & vec4u(0x80u));
-#endfor
-    return coded;
-}
-
-fn decode_signed(coded: Coded, quad: u32) -> vec4f {
-    let codes = coded.codes[quad];
-    let sizes = grid_sizes(codes & vec4u(0x7fu), grid_of(coded.scale));
-    return bitcast<vec4f>(sizes | ((codes & vec4u(0x80u)) << vec4u(24u)));
+fn decode_signed(codes: vec4u, scales: vec4u) -> vec4f {
+    return bitcast<vec4f>(grid_sizes(codes & vec4u(0x7fu), scales) | ((codes >> vec4u(7u)) << vec4u(31u)));
 }
 
 // The `ratio` code is linear in m / unit, where the unit is a power of two near
 // √v. Its error is then the same small share of a step for every element.
 const RATIO_LIMIT = 256.0;
 
-fn half_exponent(square: vec4f) -> vec4u {
-    return (bitcast<vec4u>(square) >> vec4u(1u)) & vec4u(0x3f800000u);
-}
+fn encode_ratio(values: Values, squares: Encoded, noise: Noise) -> Encoded {
+    var ratios: array<vec4f, VECS>;
+    var peaks = vec4f();
+    for (var v = 0u; v < VECS; v++) {
+        let per_unit = (190u - (squares.sizes[v] >> vec4u(24u))) << vec4u(23u);
+        ratios[v] = bitcast<vec4f>(values[v]) * bitcast<vec4f>(per_unit);
+        peaks = max(peaks, abs(ratios[v]));
+    }
+    var peak = max(max(peaks.x, peaks.y), max(peaks.z, peaks.w));
+    if squares.overflowed || peak > RATIO_LIMIT {
+        var sizes: Values;
+        for (var v = 0u; v < VECS; v++) {
+            let lost = vec4<bool>(squares.overflowed) & (squares.sizes[v] < vec4u(0x800000u));
+            ratios[v] = select(clamp(ratios[v], vec4f(-RATIO_LIMIT), vec4f(RATIO_LIMIT)), vec4f(), lost);
+            sizes[v] = bitcast<vec4u>(abs(ratios[v]));
+        }
+        peak = bitcast<f32>(peak_of(sizes));
+    }
+    peak = bitcast<f32>(block_max(vec4u(bitcast<u32>(peak))).x);
 
-fn encode_ratio(values: Block, noise: vec4u, squares: Coded) -> Coded {
-#for q in range(4)
-    let per_unit{{ q }} = bitcast<vec4f>((190u << 23u) - half_exponent(decode_square(squares, {{ q }}u)));
-    let x{{ q }} = clamp(bitcast<vec4f>(values[{{ q }}]) * per_unit{{ q }}, vec4f(-RATIO_LIMIT), vec4f(RATIO_LIMIT));
-#endfor
-    let peak = bitcast<f32>(largest(bitcast<vec4u>(max(max(abs(x0), abs(x1)), max(abs(x2), abs(x3))))));
+    var encoded: Encoded;
     // The size of one code, rounded well up to a bf16.
-    var coded = Coded(Block(), (bitcast<u32>(max(peak / 127.0, 0x1p-100f)) >> 16u) + 2u);
-    let per_code = 1.0 / bitcast<f32>(coded.scale << 16u);
-    // From 128 up to 129, so that cutting off the fraction rounds down, and zero stays zero.
-    let offsets = bitcast<vec4f>(vec4u(0x43000000u) | (noise >> vec4u(16u)));
-#for q in range(4)
-    coded.codes[{{ q }}] = vec4u(x{{ q }} * per_code + offsets[{{ q }}]) ^ vec4u(0x80u);
-#endfor
-    return coded;
+    encoded.scale = (bitcast<u32>(max(peak / 127.0, 0x1p-100f)) >> 16u) + 2u;
+    let per_code = 1.0 / bitcast<f32>(encoded.scale << 16u);
+    for (var v = 0u; v < VECS; v++) {
+        // From 384 up to 385. In that binade the code plus 128 is bits 15 to 22, and zero stays zero.
+        let offset = bitcast<f32>(0x43c00000u | (noise[v] >> 17u));
+        encoded.codes[v] = word_of(bitcast<vec4u>(ratios[v] * per_code + offset) >> vec4u(15u), 0x8700u) ^ 0x80808080u;
+    }
+    return encoded;
 }
 
-fn decode_ratio(coded: Coded, quad: u32, squares: Coded) -> vec4f {
-    let codes = extractBits(bitcast<vec4i>(coded.codes[quad]), 0u, 8u);
-    let unit = bitcast<vec4f>(half_exponent(decode_square(squares, quad)) + (64u << 23u));
-    return vec4f(codes) * bitcast<f32>(coded.scale << 16u) * unit;
+fn decode_ratio(codes: vec4u, scales: vec4u, squares: vec4f) -> vec4f {
+    let unit = ((bitcast<vec4u>(squares) >> vec4u(24u)) << vec4u(23u)) + (64u << 23u);
+    return vec4f(extractBits(bitcast<vec4i>(codes), 0u, 8u)) * bitcast<vec4f>(scales << vec4u(16u)) * bitcast<vec4f>(unit);
 }

@@ -1,4 +1,4 @@
 // Plain gradient descent.
-fn direction(g: vec4f, state: ptr<function, State>, h: Hyper) -> vec4f {
-    return g;
+fn update(x: Element, state: ptr<function, State>, h: Hyper) -> vec4f {
+    return x.lr * x.g;
 }

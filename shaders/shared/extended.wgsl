@@ -23,15 +23,9 @@ fn over(a: Extended, b: Extended) -> Extended {
 }
 
 // The bits of the f32: zero below its range, infinity above.
-fn narrow(x: Extended) -> u32 {
+fn to_bits(x: Extended) -> u32 {
     if x.exponent > 127 {
         return INFINITY;
     }
     return select(bitcast<u32>(x.digits) + (u32(x.exponent) << 23u), 0u, x.exponent < -126);
-}
-
-// Two f32 factors whose product is x.
-fn factors(x: Extended) -> vec2u {
-    let first = x.exponent / 2;
-    return vec2u(narrow(Extended(1.0, first)), narrow(Extended(x.digits, x.exponent - first)));
 }

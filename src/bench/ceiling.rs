@@ -6,9 +6,11 @@ use serde::Serialize;
 
 use super::timer::{Clock, Job};
 use super::workload::Traffic;
-use crate::kernels::bind_group;
-use crate::verify::fill_random;
-use crate::{Dtype, Error, Gpu, Result, View};
+use crate::gpu::handle::Gpu;
+use crate::gpu::view::View;
+use crate::spec::dtype::Dtype;
+use crate::spec::error::{Error, Result};
+use crate::verify::data::fill_random;
 
 /// Larger traffic goes round this much memory several times. No cache holds it.
 pub const WORKING_SET: u64 = 1 << 30;
@@ -164,7 +166,19 @@ impl Pass {
                     offset: 0,
                     size: NonZero::new(chunk.bytes),
                 });
-            let bind_group = bind_group(&gpu.device, &pipeline.get_bind_group_layout(0), buffers);
+            let entry = |(binding, buffer)| wgpu::BindGroupEntry {
+                binding,
+                resource: wgpu::BindingResource::Buffer(buffer),
+            };
+            let (layout, entries) = (
+                &pipeline.get_bind_group_layout(0),
+                &(0..).zip(buffers).map(entry).collect::<Vec<_>>(),
+            );
+            let bind_group = gpu.device.create_bind_group(&wgpu::BindGroupDescriptor {
+                label: None,
+                layout,
+                entries,
+            });
             let vectors = (chunk.bytes / variant.vector_bytes) as u32;
             let workgroups = vectors.div_ceil(variant.threads * variant.rounds);
             let height = workgroups.div_ceil(65535);
@@ -197,7 +211,7 @@ impl Job for Ceiling {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Blocking;
+    use pollster::FutureExt;
 
     /// Checked Adam in f32.
     const ADAM: Traffic = Traffic { updated: 12.0, gradient: 4.0, measured: 4.0 };

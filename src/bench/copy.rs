@@ -1,8 +1,11 @@
 //! A plain copy between buffers, to compare rates with.
 
 use super::timer::Job;
-use crate::verify::fill_random;
-use crate::{Dtype, Gpu, Result, View};
+use crate::gpu::handle::Gpu;
+use crate::gpu::view::View;
+use crate::spec::dtype::Dtype;
+use crate::spec::error::Result;
+use crate::verify::data::fill_random;
 
 /// The most that each of its two buffers holds.
 pub const COPY_BYTES: u64 = 256 << 20;

@@ -6,8 +6,16 @@ use super::ceiling::{Ceiling, WORKING_SET};
 use super::copy::{COPY_BYTES, PlainCopy};
 use super::timer::{Clock, Job, Timing};
 use super::workload::{Rig, Step, Workload};
-use crate::verify::Identity;
-use crate::{AdaDelta, Adam, AnyRule, Error, Gpu, Result, Rule, Tuning, Yogi};
+use crate::gpu::handle::Gpu;
+use crate::program::span::Selection;
+use crate::spec::error::{Error, Result};
+use crate::spec::rule::interface::Rule;
+use crate::spec::rules::adadelta::AdaDelta;
+use crate::spec::rules::adam::Adam;
+use crate::spec::rules::any::AnyRule;
+use crate::spec::rules::yogi::Yogi;
+use crate::spec::tuning::Tuning;
+use crate::verify::identity::Identity;
 
 /// AdaDelta, Adam and Yogi, with their defaults.
 pub fn main_rules() -> [AnyRule; 3] {
@@ -30,6 +38,12 @@ pub struct Measurement {
     /// What kind of step it is.
     #[serde(flatten)]
     pub step: Step,
+    /// The length of a row, if one was asked for.
+    pub columns: Option<u64>,
+    /// How it names its rows.
+    pub selection: Selection,
+    /// The share of them that it steps.
+    pub selected: f64,
     /// The kernel sizes that it ran with.
     pub tuning: Tuning,
     /// Whether the times are by the GPU's timestamps, and not by the host's clock.
@@ -66,6 +80,9 @@ pub async fn measure(gpu: &Gpu, workload: &Workload) -> Result<Measurement> {
     }
     let (mut rig, params) = (workload.build_random(gpu).await?, workload.params());
     let bytes = rig.traffic.total() * params as f64;
+    if bytes == 0.0 {
+        return Err(Error::Invalid("no row is selected, so there is nothing to time".into()));
+    }
     let mut ceiling = Ceiling::new(gpu, rig.traffic, params).await?;
     let mut copy = PlainCopy::new(gpu, bytes).await?;
     let mut clock = Clock::new(gpu)?;
@@ -78,6 +95,9 @@ pub async fn measure(gpu: &Gpu, workload: &Workload) -> Result<Measurement> {
         params,
         tensors: rig.params.len(),
         step: workload.step,
+        columns: workload.columns,
+        selection: workload.selection,
+        selected: workload.selected,
         tuning: workload.tuning.unwrap_or(default_tuning).supported_by(&gpu.device),
         gpu_timestamps: clock.uses_timestamps(),
         timing: timings[0],

@@ -7,7 +7,9 @@ use futures_intrusive::channel::shared::oneshot_channel;
 use serde::Serialize;
 use web_time::Instant;
 
-use crate::{Error, Gpu, Result, View};
+use crate::gpu::handle::Gpu;
+use crate::gpu::view::View;
+use crate::spec::error::{Error, Result};
 
 const MIN_ROUNDS: usize = 9;
 const MAX_ROUNDS: usize = 201;
@@ -195,7 +197,7 @@ async fn wait(gpu: &Gpu) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Blocking;
+    use pollster::FutureExt;
 
     /// Calls the closure in place of recording.
     impl<F: FnMut()> Job for F {

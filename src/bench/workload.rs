@@ -5,15 +5,28 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::timer::Job;
-use crate::verify::fill_random;
-use crate::{
-    AnyRule, Bindings, Config, Dtype, DynamicScale, Error, Gpu, LossScale, Optimizer, Param,
-    Result, Rule, StateFormat, Tuning, View,
-};
+use crate::gpu::backend::Backend;
+use crate::gpu::handle::Gpu;
+use crate::gpu::view::{Param, View};
+use crate::optimizer::bindings::Bindings;
+use crate::optimizer::facade::Optimizer;
+use crate::program::plan::cut::pieces;
+use crate::program::span::Selection;
+use crate::spec::config::Config;
+use crate::spec::dtype::Dtype;
+use crate::spec::error::{Error, Result};
+use crate::spec::options::{DynamicScale, LossScale, StateFormat};
+use crate::spec::rule::interface::Rule;
+use crate::spec::rule::signature::Scope;
+use crate::spec::rules::any::AnyRule;
+use crate::spec::shape::Shape;
+use crate::spec::tuning::Tuning;
+use crate::verify::data::fill_random;
 
 /// Where a workload's tensors lie.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Layout {
     /// Weights share buffers, and so do gradients.
     Packed,
@@ -87,6 +100,13 @@ pub struct Workload {
     pub tuning: Option<Tuning>,
     /// Whether the kernels keep the checks that [`Config::trust_shaders`] leaves out.
     pub shader_checks: bool,
+    /// The length of a row. Each tensor is cut down to whole rows. With `None`, tensors are flat,
+    /// except that a rule with state for each row gets rows of up to 1,024.
+    pub columns: Option<u64>,
+    /// How a step names its rows.
+    pub selection: Selection,
+    /// The share of the rows that a mask or a list selects, at random.
+    pub selected: f64,
 }
 
 /// A workload on a device.
@@ -109,7 +129,7 @@ pub(super) struct Traffic {
     pub updated: f64,
     /// Read by the update pass.
     pub gradient: f64,
-    /// Read by the check's pass.
+    /// Read by the check's pass, or read again by a rule with two passes.
     pub measured: f64,
 }
 
@@ -122,47 +142,103 @@ impl Traffic {
 impl Workload {
     /// With the adapter's own tuning.
     pub fn new(rule: impl Into<AnyRule>, lens: Vec<u64>, step: Step) -> Self {
-        Self { rule: rule.into(), lens, step, tuning: None, shader_checks: true }
+        Self {
+            rule: rule.into(),
+            lens,
+            step,
+            tuning: None,
+            shader_checks: true,
+            columns: None,
+            selection: Selection::All,
+            selected: 1.0,
+        }
+    }
+
+    fn row_len(&self) -> u64 {
+        self.columns.unwrap_or(1).max(1)
+    }
+
+    fn shape(&self, len: u64) -> Shape {
+        let has_rows = || self.rule.signature(2).has(Scope::Row);
+        let columns =
+            self.columns.or_else(|| has_rows().then(|| 1 << len.trailing_zeros().min(10)));
+        columns.map_or(len.into(), |columns| [len / columns.max(1), columns].into())
+    }
+
+    fn selected_rows(&self, len: u64) -> u64 {
+        let share =
+            if self.selection == Selection::All { 1.0 } else { self.selected.clamp(0.0, 1.0) };
+        (self.shape(len).rows() as f64 * share).round() as u64
     }
 
     /// Parameters in all.
     pub fn params(&self) -> u64 {
-        self.lens.iter().fold(0, |sum, &len| sum.saturating_add(len))
+        self.lens.iter().fold(0, |sum, &len| sum.saturating_add(len - len % self.row_len()))
     }
 
     /// About how many bytes it allocates.
     pub fn memory(&self) -> f64 {
         let moment = if self.step.state == StateFormat::Q8 { 1.25 } else { 4.0 };
         let each = (self.step.weights.size() + self.step.grads.size()) as f64
-            + moment * self.rule.moments().len() as f64;
+            + moment * self.rule.signature(1).per(Scope::Element).count() as f64;
         each * self.params() as f64 + 4096.0 * self.lens.len() as f64
     }
 
     /// With all values zero. A tensor that is larger than a buffer becomes several.
     pub fn build(&self, gpu: &Gpu) -> Result<Rig> {
-        let most = 1 << (gpu.device.limits().max_buffer_size / 4).ilog2();
-        let pieces =
-            |&len: &u64| (0..len).step_by(most as usize).map(move |start| (len - start).min(most));
-        let lens: Vec<_> = self.lens.iter().flat_map(pieces).collect();
-        let alloc = |dtype, shared: bool| -> Result<Vec<View>> {
+        let (largest, row) =
+            (1 << (gpu.device.limits().max_buffer_size / 4).ilog2(), self.row_len());
+        let most = (largest / row).max(1) * row;
+        let parts = self.lens.iter().flat_map(|len| pieces(0..len - len % row, most));
+        let lens: Vec<_> = parts.map(|part| part.end - part.start).collect();
+        let grad_len = |&len: &u64| match self.selection {
+            Selection::List => self.selected_rows(len) * self.shape(len).columns(),
+            _ => len,
+        };
+        let alloc = |dtype, lens: &[u64], shared: bool| -> Result<Vec<View>> {
             match shared {
                 true => gpu.alloc_packed(lens.iter().map(|&len| (dtype, len))),
                 false => lens.iter().map(|&len| gpu.alloc(dtype, len)).collect(),
             }
         };
-        let weights = alloc(self.step.weights, self.step.layout == Layout::Packed)?;
-        let grads = alloc(self.step.grads, self.step.layout != Layout::Separate)?;
-        let params = (0..)
-            .map(|index: u64| index.to_string())
-            .zip(weights)
-            .zip(grads)
-            .map(|((name, weights), grad)| Param::new(name, weights, grad));
-        self.build_over(gpu, params.collect())
+        let weights = alloc(self.step.weights, &lens, self.step.layout == Layout::Packed)?;
+        let grad_lens: Vec<_> = lens.iter().map(grad_len).collect();
+        let grads = alloc(self.step.grads, &grad_lens, self.step.layout != Layout::Separate)?;
+        let params =
+            (0..).map(|index: u64| index.to_string()).zip(weights).zip(grads).map(
+                |((name, weights), grad)| self.select_rows(gpu, Param::new(name, weights, grad)),
+            );
+        self.build_over(gpu, params.collect::<Result<_>>()?)
+    }
+
+    /// Gives a tensor its mask or list of random rows, if the workload has those.
+    fn select_rows(&self, gpu: &Gpu, param: Param) -> Result<Param> {
+        if self.selection == Selection::All {
+            return Ok(param);
+        }
+        let view = |values: &[u32]| {
+            let contents = if values.is_empty() { &[0] } else { values };
+            let buffer = gpu.create_buffer(
+                "rows",
+                size_of_val(contents) as u64,
+                bytemuck::cast_slice(contents),
+            )?;
+            Ok(View::new(&buffer, Dtype::U32, 0, values.len() as u64))
+        };
+        let len = param.weights().len;
+        let (mut rows, count) =
+            (Vec::from_iter(0..self.shape(len).rows() as u32), self.selected_rows(len) as u32);
+        fastrand::Rng::with_seed(len).shuffle(&mut rows);
+        Ok(match self.selection {
+            Selection::List => param.list(view(&rows[..count as usize])?, view(&[count])?),
+            _ => param
+                .mask(view(&rows.iter().map(|&rank| u32::from(rank < count)).collect::<Vec<_>>())?),
+        })
     }
 
     /// A new optimizer over views that an earlier build allocated.
     pub(super) fn build_over(&self, gpu: &Gpu, params: Vec<Param>) -> Result<Rig> {
-        let lens = params.iter().map(|param| (param.name(), param.weights().len));
+        let lens = params.iter().map(|param| (param.name(), self.shape(param.weights().len)));
         let mut config = Config::new(self.rule).state(self.step.state).tensors(lens);
         if !self.step.checked {
             config = config.unchecked();
@@ -183,13 +259,24 @@ impl Workload {
         }
         let optimizer = config.build(&gpu.device, &gpu.queue)?;
 
-        let gradient = self.step.grads.size() as f64;
-        let traffic = Traffic {
-            updated: self.step.weights.size() as f64 + optimizer.state_bytes_per_param(),
-            gradient,
-            measured: if self.step.checked { gradient } else { 0.0 },
-        };
+        let traffic = self.traffic(&optimizer);
         Ok(Rig { bindings: optimizer.bind(params.clone())?, optimizer, params, traffic })
+    }
+
+    /// It leaves out masks, lists, and the partial sums over rows and columns.
+    fn traffic(&self, optimizer: &Optimizer<AnyRule>) -> Traffic {
+        let stepped =
+            |(_, shape): (_, &Shape)| self.selected_rows(shape.elements()) * shape.columns();
+        let share = optimizer.config().shapes().map(stepped).sum::<u64>() as f64
+            / self.params().max(1) as f64;
+        let gradient = share * self.step.grads.size() as f64;
+        let updated = share * (self.step.weights.size() as f64 + optimizer.state_bytes_per_param());
+        let signature = self.rule.signature(self.shape(self.params()).rank());
+        let first_pass = self.step.checked || signature.has(Scope::Row);
+        let reads =
+            u8::from(first_pass) + u8::from(signature.reduces && signature.update_reads_gradient);
+        let measured = f64::from(reads) * gradient + if signature.reduces { updated } else { 0.0 };
+        Traffic { updated, gradient, measured }
     }
 
     /// With random weights and gradients: zeros can run faster than real data.

@@ -2,8 +2,44 @@
 
 use wgpu::{Adapter, Backend, DeviceType, Features, PowerPreference};
 
+use super::handle::Gpu;
 use super::platform;
-use crate::{Error, Gpu, Result, Tuning};
+use crate::spec::error::{Error, Result};
+use crate::spec::tuning::Tuning;
+
+/// wgpu turns on Vulkan's dynamic indexing of storage buffer arrays only if texture arrays are asked for too.
+const ARRAYS: Features = Features::BUFFER_BINDING_ARRAY
+    .union(Features::TEXTURE_BINDING_ARRAY)
+    .union(Features::STORAGE_RESOURCE_BINDING_ARRAY)
+    .union(Features::PARTIALLY_BOUND_BINDING_ARRAY)
+    .union(Features::SAMPLED_TEXTURE_AND_STORAGE_BUFFER_ARRAY_NON_UNIFORM_INDEXING);
+
+impl Tuning {
+    /// What a step gains by, on a device that was opened with them. It needs none.
+    pub const FEATURES: Features = ARRAYS.union(Features::SHADER_INT64);
+
+    /// The default for a device.
+    pub fn for_device(device: &wgpu::Device) -> Self {
+        match device.adapter_info().device_type {
+            DeviceType::Cpu => Self::SOFTWARE,
+            _ => Self::HARDWARE,
+        }
+        .supported_by(device)
+    }
+
+    /// Without what the device lacks. Binding arrays have been verified on Vulkan alone.
+    #[must_use]
+    pub fn supported_by(mut self, device: &wgpu::Device) -> Self {
+        let (features, backend) = (device.features(), device.adapter_info().backend);
+        self.long_words &= features.contains(Features::SHADER_INT64);
+        let arrays =
+            features.contains(ARRAYS) && matches!(backend, Backend::Vulkan | Backend::Noop);
+        let most =
+            if arrays { device.limits().max_binding_array_elements_per_shader_stage } else { 0 };
+        self.max_array_slots = self.max_array_slots.min(most);
+        self
+    }
+}
 
 /// The adapters that can run compute shaders, best first: hardware before software.
 ///
@@ -60,15 +96,55 @@ impl Gpu {
         let useful = Features::TIMESTAMP_QUERY
             | Features::TIMESTAMP_QUERY_INSIDE_ENCODERS
             | Tuning::FEATURES;
-        let descriptor = wgpu::DeviceDescriptor {
-            label: Some("wgpu-optim"),
-            required_features: adapter.features() & useful,
-            required_limits: limits,
-            ..Default::default()
+        let request = async |required_features| {
+            let (label, required_limits) = (Some("wgpu-optim"), limits.clone());
+            let descriptor = wgpu::DeviceDescriptor {
+                label,
+                required_features,
+                required_limits,
+                ..Default::default()
+            };
+            adapter.request_device(&descriptor).await
         };
-        let (device, queue) = adapter.request_device(&descriptor).await.map_err(|error| {
-            Error::Device { doing: "opening the device", message: error.to_string() }
-        })?;
+        let (device, queue) =
+            with_or_without_arrays(adapter.features() & useful, request).await.map_err(
+                |error| Error::Device { doing: "opening the device", message: error.to_string() },
+            )?;
         Ok(Self { device, queue })
+    }
+}
+
+/// Some drivers list binding arrays, and then refuse them beside the robust access that wgpu asks for.
+async fn with_or_without_arrays<T, E>(
+    features: Features,
+    request: impl AsyncFn(Features) -> Result<T, E>,
+) -> Result<T, E> {
+    let plain = features - ARRAYS;
+    if features.contains(ARRAYS)
+        && let Ok(opened) = request(features).await
+    {
+        return Ok(opened);
+    }
+    request(plain).await
+}
+
+#[cfg(test)]
+mod tests {
+    use pollster::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn a_device_that_refuses_arrays_opens_without_them() {
+        let open = |offered, refused: Features| {
+            let request =
+                async |asked: Features| if asked.intersects(refused) { Err(()) } else { Ok(asked) };
+            with_or_without_arrays(offered, request).block_on()
+        };
+        let (all, int64) = (Tuning::FEATURES, Features::SHADER_INT64);
+        assert_eq!(open(all, Features::empty()), Ok(all));
+        assert_eq!(open(all, Features::BUFFER_BINDING_ARRAY), Ok(int64));
+        assert_eq!(open(all - Features::TEXTURE_BINDING_ARRAY, Features::empty()), Ok(int64));
+        assert_eq!(open(all, int64), Err(()));
     }
 }

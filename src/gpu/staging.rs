@@ -1,17 +1,18 @@
 //! The bounded buffer that transfers go through.
 
-use futures_intrusive::channel::shared::oneshot_channel;
 use wgpu::{BufferUsages, MapMode};
 
+use super::handle::Gpu;
 use super::platform;
-use crate::{Error, Gpu, Result};
+use super::receipt::{Receipt, map_on_submit};
+use crate::spec::error::{Error, Result};
 
 /// The most that a transfer holds on its way, whatever its total.
-const PIECE_BYTES: u64 = 8 << 20;
+const STAGING_BYTES: u64 = 8 << 20;
 
 /// The ranges of other buffers that lie end to end in the staging buffer.
 #[derive(Default)]
-pub(super) struct Copies {
+pub struct Copies {
     /// A buffer, an offset in it, and a length.
     runs: Vec<(wgpu::Buffer, u64, u64)>,
     pub staged: u64,
@@ -27,7 +28,7 @@ impl Copies {
     }
 }
 
-pub(super) struct Staging<'a> {
+pub struct Staging<'a> {
     gpu: &'a Gpu,
     mode: MapMode,
     pub buffer: wgpu::Buffer,
@@ -36,12 +37,12 @@ pub(super) struct Staging<'a> {
 impl<'a> Staging<'a> {
     /// For a transfer of `total` bytes. One for writing starts mapped.
     pub fn new(gpu: &'a Gpu, mode: MapMode, total: u64) -> Result<Self> {
-        let size = total.min(PIECE_BYTES).min(gpu.device.limits().max_buffer_size / 4 * 4);
+        let size = total.min(STAGING_BYTES).min(gpu.device.limits().max_buffer_size / 4 * 4);
         let usage = match mode {
             MapMode::Read => BufferUsages::MAP_READ | BufferUsages::COPY_DST,
             MapMode::Write => BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC,
         };
-        let buffer = gpu.create("staging", size, usage, mode == MapMode::Write)?;
+        let buffer = gpu.create_unfilled("staging", size.max(4), usage, mode == MapMode::Write)?;
         Ok(Self { gpu, mode, buffer })
     }
 
@@ -51,15 +52,20 @@ impl<'a> Staging<'a> {
 
     /// Submits copies to or from the buffer, and maps it once they are done.
     pub async fn exchange(&self, copies: &Copies) -> Result<()> {
-        let (sender, mapped) = oneshot_channel();
+        let receipt = Receipt::new(self.gpu, 0)?;
         let copy_and_map = || {
-            let submission = self.gpu.submit(|encoder| self.record(encoder, copies));
-            self.buffer.map_async(self.mode, .., move |result| _ = sender.send(result));
-            submission
+            let mut encoder = self.gpu.device.create_command_encoder(&Default::default());
+            self.record(&mut encoder, copies);
+            let mappings =
+                [map_on_submit(&encoder, &self.buffer, self.mode), receipt.record(&mut encoder)];
+            (self.gpu.queue.submit([encoder.finish()]), mappings)
         };
-        let submission = self.gpu.confirmed("copying a buffer", copy_and_map).await?;
-        platform::drive(&self.gpu.device, submission).await?;
-        mapped.receive().await.and_then(Result::ok).ok_or(Error::DeviceLost)
+        let (submission, mappings) = self.gpu.confirmed("copying a buffer", copy_and_map).await?;
+        platform::drive(&self.gpu.device, Some(submission)).await?;
+        for mapping in mappings {
+            mapping.receive().await.and_then(Result::ok).ok_or(Error::DeviceLost)?;
+        }
+        receipt.open().map(drop)
     }
 
     fn record(&self, encoder: &mut wgpu::CommandEncoder, copies: &Copies) {

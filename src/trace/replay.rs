@@ -1,13 +1,17 @@
-//! Runs a trace on the GPU, and judges the result.
-
-use std::collections::{BTreeSet, HashMap};
+//! Judges a trace's run on the GPU.
 
 use safetensors::tensor::TensorView;
 
-use super::parse::file_dtype;
-use super::{Tensor, Trace, Values};
-use crate::verify::{Findings, audit_step, share};
-use crate::{AnyRule, Dtype, Error, Gpu, Param, Reference, Report, Result, StateFormat};
+use super::recording::Trace;
+use crate::checkpoint::arrays::file_dtype;
+use crate::gpu::handle::Gpu;
+use crate::spec::dtype::Dtype;
+use crate::spec::error::{Error, Result};
+use crate::spec::options::StateFormat;
+use crate::spec::reference::rows::{gather, weights_row};
+use crate::spec::report::Report;
+use crate::spec::rules::any::AnyRule;
+use crate::verify::findings::{Findings, share};
 
 /// A trace's run on the GPU.
 #[derive(Debug)]
@@ -41,7 +45,7 @@ pub struct ReplayedTensor {
     shape: Vec<usize>,
 }
 
-/// Yogi's sign and lossy formats drift from an f64 run with no step being wrong.
+/// The signs in Yogi and Lion, and lossy formats drift from an f64 run with no step being wrong.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Stepwise {
@@ -61,8 +65,11 @@ impl Trace {
             self.tensors.iter().zip(weights).enumerate().map(|(index, (tensor, weights))| {
                 let expect = tensor.expect.as_ref().or(reference.as_ref().map(|run| &run[index]));
                 let (error, drift) =
-                    self.score(tensor, &weights, expect.expect("one or the other is there"));
-                let (name, shape) = (tensor.name.clone(), tensor.shape.clone());
+                    self.score(index, &weights, expect.expect("one or the other is there"));
+                let (name, shape) = (
+                    tensor.name.clone(),
+                    tensor.final_shape.dims().iter().map(|&dim| dim as usize).collect(),
+                );
                 let expected_by_trace = tensor.expect.is_some();
                 ReplayedTensor {
                     name,
@@ -81,13 +88,21 @@ impl Trace {
         }
 
         let reference = reference.take().map_or_else(|| self.run_reference(), Ok)?;
-        let errors = self.tensors.iter().zip(&reference).filter_map(|(tensor, weights)| {
-            Some(self.score(tensor, weights, tensor.expect.as_ref()?).0)
-        });
+        let errors = self.tensors.iter().zip(&reference).enumerate().filter_map(
+            |(index, (tensor, weights))| {
+                Some(self.score(index, weights, tensor.expect.as_ref()?).0)
+            },
+        );
         let reference_error = errors.fold(0.0, f64::max);
         let mut findings = Findings::default();
         self.run(gpu, Some(&mut findings), &mut progress).await?;
-        let finite = tensors.iter().all(|tensor| tensor.weights.iter().all(|p| p.is_finite()));
+        let finite = tensors.iter().enumerate().all(|(index, tensor)| {
+            tensor
+                .weights
+                .iter()
+                .zip(self.start(index))
+                .all(|(&p, start)| p.is_finite() || p == start)
+        });
         let passed = finite && reference_error <= 1.0 && findings.passed();
         Ok(Replay {
             passed,
@@ -98,78 +113,43 @@ impl Trace {
     }
 
     fn may_drift(&self) -> bool {
-        matches!(self.config.groups[0].rule, AnyRule::Yogi(_))
+        self.config
+            .groups
+            .iter()
+            .any(|group| matches!(group.rule, AnyRule::Yogi(_) | AnyRule::Lion(_)))
             || self.config.options.state != StateFormat::F32
             || self.tensors.iter().any(|tensor| tensor.start.dtype != Dtype::F32)
     }
 
+    /// A tensor's starting weights, in the rows that it ends with.
+    fn start(&self, tensor: usize) -> Vec<f32> {
+        let remaps = self.events.values().filter_map(|events| events.remaps.get(&tensor));
+        let columns = self.tensors[tensor].final_shape.columns() as usize;
+        remaps.fold(self.tensors[tensor].start.values.clone(), |old, sources| {
+            gather(&old, columns, sources.iter().map(|&source| weights_row(source)), &[0.0])
+        })
+    }
+
     /// A tensor's worst error and its drift.
-    fn score<T: Copy + Into<f64>>(&self, tensor: &Tensor, got: &[T], expect: &[f64]) -> (f64, f64) {
-        let pairs = || tensor.start.values.iter().map(|&start| f64::from(start)).zip(expect);
+    fn score<T: Copy + Into<f64>>(&self, tensor: usize, got: &[T], expect: &[f64]) -> (f64, f64) {
+        let triples = self.start(tensor).into_iter().zip(expect).zip(got);
+        let triples = triples.map(|((start, &expect), &got)| [start.into(), expect, got.into()]);
+        // An infinite weight, such as one of an attention mask, passes only by staying what it was.
+        let stays_infinite =
+            |[start, expect, got]: &[f64; 3]| start.is_infinite() && [start; 2] == [expect, got];
+        let triples: Vec<_> = triples.filter(|triple| !stays_infinite(triple)).collect();
         let mean_moved =
-            pairs().map(|(start, expect)| (expect - start).abs()).sum::<f64>() / got.len() as f64;
+            triples.iter().map(|[start, expect, _]| (expect - start).abs()).sum::<f64>()
+                / triples.len() as f64;
         let (mut worst, mut missed, mut travelled) = (0f64, 0.0, 0.0);
-        for ((start, &expect), &got) in pairs().zip(got) {
-            let (miss, moved) = ((got.into() - expect).abs(), (expect - start).abs());
+        for [start, expect, got] in triples {
+            let (miss, moved) = ((got - expect).abs(), (expect - start).abs());
             let rounding =
                 f64::from(self.steps) * f64::from(f32::EPSILON) * start.abs().max(expect.abs());
             worst = worst.max(share(miss, rounding + 2e-5 * (moved + mean_moved)));
             (missed, travelled) = (missed + miss * miss, travelled + moved * moved);
         }
         (worst, share(missed, travelled).sqrt())
-    }
-
-    /// The final weights and report. With `findings`, each step is audited.
-    async fn run(
-        &self,
-        gpu: &Gpu,
-        mut findings: Option<&mut Findings>,
-        progress: &mut impl FnMut(u32),
-    ) -> Result<(Vec<Vec<f32>>, Report)> {
-        let mut optimizer = self.config.clone().build(&gpu.device, &gpu.queue)?;
-        let len = |tensor: usize| self.config.tensors[tensor].len;
-        let weights = gpu
-            .alloc_packed(self.tensors.iter().enumerate().map(|(i, t)| (t.start.dtype, len(i))))?;
-        gpu.write_all(weights.iter().zip(self.tensors.iter().map(|tensor| &tensor.start.values)))
-            .await?;
-        // A tensor's gradient may change its type between steps.
-        let kinds: BTreeSet<_> =
-            self.grads.values().flatten().map(|(tensor, grad)| (*tensor, grad.dtype)).collect();
-        let views = gpu.alloc_packed(kinds.iter().map(|&(tensor, dtype)| (dtype, len(tensor))))?;
-        let views: HashMap<_, _> = kinds.into_iter().zip(views).collect();
-
-        for (&step, grads) in &self.grads {
-            let param = |(tensor, grad): &(usize, Values)| {
-                let view = views[&(*tensor, grad.dtype)].clone();
-                Param::new(&self.tensors[*tensor].name, weights[*tensor].clone(), view)
-            };
-            let params: Vec<_> = grads.iter().map(param).collect();
-            gpu.write_all(
-                params.iter().map(Param::grad).zip(grads.iter().map(|(_, grad)| &grad.values)),
-            )
-            .await?;
-            optimizer.set_lr(self.lr(step))?;
-            match &mut findings {
-                Some(findings) => findings.merge(audit_step(&mut optimizer, &params).await?),
-                None => _ = optimizer.step(&optimizer.bind(params)?)?,
-            }
-            progress(step);
-        }
-        Ok((gpu.read_all(&weights).await?, optimizer.report().await?))
-    }
-
-    fn run_reference(&self) -> Result<Vec<Vec<f64>>> {
-        let mut reference = Reference::new(self.config.clone())?;
-        for tensor in &self.tensors {
-            reference.set_weights(&tensor.name, &tensor.start.values)?;
-        }
-        for (&step, grads) in &self.grads {
-            reference.groups_mut()[0].lr = self.lr(step);
-            reference.step(
-                grads.iter().map(|(tensor, grad)| (&*self.tensors[*tensor].name, &*grad.values)),
-            )?;
-        }
-        self.tensors.iter().map(|tensor| reference.weights(&tensor.name)).collect()
     }
 }
 

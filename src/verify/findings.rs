@@ -20,7 +20,7 @@ pub struct Findings {
 
 /// Sums of one quantity's rounding errors, in codes.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Rounding {
+pub struct Rounding {
     count: f64,
     /// Along each value's move: rounding to nearest holds small moves back.
     along_move: f64,
@@ -29,9 +29,11 @@ pub(super) struct Rounding {
 }
 
 impl Rounding {
-    pub fn note(&mut self, before: f64, exact: f64, stored: f64, gap: f64) {
+    /// A value counts only if it is known to well within a code. Where terms cancel, the
+    /// arithmetic's own error can be many codes of the tiny result.
+    pub fn note(&mut self, [before, exact, stored]: [f64; 3], gap: f64, uncertainty: f64) {
         let error = (stored - exact) / gap;
-        if error.is_finite() {
+        if error.is_finite() && uncertainty < gap / 16.0 {
             self.count += 1.0;
             self.along_move += error * (exact - before).signum();
             self.outward += error * exact.signum();
@@ -45,7 +47,7 @@ impl Rounding {
     }
 
     /// The tolerance is twelve standard deviations of independent roundings at
-    /// their widest, and over four if the eight that share a hash moved as one.
+    /// their widest, and six where the four that share a draw move as one.
     fn bias(&self) -> f64 {
         self.along_move.abs().max(self.outward.abs()) / (6.0 * self.count.max(1.0).sqrt())
     }
@@ -88,7 +90,7 @@ impl Findings {
 }
 
 /// `distance / tolerance`, and infinite for a NaN.
-pub(crate) fn share(distance: f64, tolerance: f64) -> f64 {
+pub fn share(distance: f64, tolerance: f64) -> f64 {
     match distance / tolerance {
         _ if distance == 0.0 => 0.0,
         share if share.is_nan() => f64::INFINITY,
@@ -104,8 +106,16 @@ mod tests {
     fn passes(change: f64, mut round: impl FnMut(f64) -> f64) -> bool {
         let mut findings = Findings::default();
         let rounding = findings.roundings.entry("v").or_default();
-        (0..1 << 18).for_each(|_| rounding.note(1.0, 1.0 + change, round(1.0 + change), 1.0));
+        (0..1 << 18)
+            .for_each(|_| rounding.note([1.0, 1.0 + change, round(1.0 + change)], 1.0, 1e-3));
         findings.passed()
+    }
+
+    #[test]
+    fn a_weight_that_cancels_to_near_zero_shows_no_bias() {
+        let mut findings = Findings::default();
+        findings.roundings.entry("weights").or_default().note([0.1, 1e-16, 7e-9], 1e-18, 4e-7);
+        assert_eq!(findings.fault(), None);
     }
 
     #[test]

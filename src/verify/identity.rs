@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::Gpu;
+use crate::gpu::handle::Gpu;
 
 /// Which adapter and driver a result is from.
 #[derive(Clone, Debug, Serialize)]

@@ -12,14 +12,16 @@
 //! # Ok::<(), wgpu_optim::Error>(())
 //! ```
 
-mod audit;
+pub(crate) mod audit;
 mod case;
 mod compare;
-mod data;
-mod findings;
-mod identity;
+pub(crate) mod data;
+mod expected;
+pub(crate) mod findings;
+mod guarded;
+pub(crate) mod identity;
 mod parts;
-mod stage;
+pub(crate) mod remap;
 mod suite;
 mod verdict;
 
@@ -27,8 +29,8 @@ pub use audit::{audit_seeded_step, audit_step};
 pub use case::Case;
 pub use data::{fill_random, random_gradient};
 pub use findings::Findings;
-pub(crate) use findings::share;
+pub use guarded::Layout;
 pub use identity::Identity;
-pub use stage::Layout;
+pub use remap::audit_remap;
 pub use suite::{built_in_cases, cases};
 pub use verdict::{Outcome, Verdict};

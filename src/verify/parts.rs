@@ -2,17 +2,20 @@
 
 use std::ops::Range;
 
-use super::compare::Snapshot;
-use crate::view::ByRole;
-use crate::{Dtype, Optimizer, Param, Result, Rule, View};
+use crate::gpu::view::{Param, View};
+use crate::optimizer::facade::Optimizer;
+use crate::program::span::{ByRole, Role};
+use crate::spec::dtype::Dtype;
+use crate::spec::error::Result;
+use crate::spec::rule::interface::Rule;
 
-const PART: u64 = 1 << 16;
+pub const PART: u64 = 1 << 16;
 const BATCH: u64 = 1 << 21;
 
 /// It holds no view, because in a browser those cannot be shared with rayon.
-pub(super) struct Part {
+pub struct Part {
     pub tensor: usize,
-    /// All `None` for a tensor that is not bound.
+    /// Those of the views that have a value for each of the tensor's elements.
     pub dtypes: ByRole<Dtype>,
     pub range: Range<u64>,
 }
@@ -23,21 +26,31 @@ impl Part {
     }
 }
 
-/// Each part's share of each of its tensor's views. `params` has a place for every tensor.
-pub(super) fn views(parts: &[Part], params: &[Option<&Param>]) -> Result<Vec<View>> {
+/// Everything about one part's elements.
+#[derive(Clone, Debug, Default)]
+pub struct Values {
+    pub views: ByRole<Vec<f32>>,
+    pub moments: Vec<Vec<f32>>,
+}
+
+impl Values {
+    pub fn view(&self, role: Role) -> &[f32] {
+        self.views[role as usize].as_deref().unwrap_or_default()
+    }
+}
+
+/// Each part's share of each of its views. `params` has a place for every tensor.
+pub fn views(parts: &[Part], params: &[Option<&Param>]) -> Result<Vec<View>> {
     let shares = parts.iter().flat_map(|part| {
-        let roles = params[part.tensor].into_iter().flat_map(Param::roles);
-        roles.map(|(_, view)| view.slice(part.range.clone()))
+        let views =
+            Role::each(&part.dtypes).filter_map(|(role, _)| params[part.tensor]?.view(role));
+        views.map(|view| view.slice(part.range.clone()))
     });
     shares.collect()
 }
 
-pub(super) fn ranges(len: u64) -> impl Iterator<Item = Range<u64>> {
-    (0..len.div_ceil(PART)).map(move |index| index * PART..len.min((index + 1) * PART))
-}
-
 /// Runs of items that are worth one transfer.
-pub(super) fn batches<T>(items: &[T], len: impl Fn(&T) -> u64) -> Vec<Range<usize>> {
+pub fn batches<T>(items: &[T], len: impl Fn(&T) -> u64) -> Vec<Range<usize>> {
     let (mut batches, mut start, mut elements) = (Vec::new(), 0, 0);
     for (index, item) in items.iter().enumerate() {
         elements += len(item);
@@ -49,18 +62,18 @@ pub(super) fn batches<T>(items: &[T], len: impl Fn(&T) -> u64) -> Vec<Range<usiz
     batches
 }
 
-pub(super) async fn read<R: Rule>(
+pub async fn read<R: Rule>(
     optimizer: &Optimizer<R>,
     parts: &[Part],
     params: &[Option<&Param>],
-) -> Result<Vec<Snapshot>> {
+) -> Result<Vec<Values>> {
     let views = views(parts, params)?;
-    let mut values = optimizer.gpu.read_all(&views).await?.into_iter();
+    let mut values = optimizer.backend.read_all(&views).await?.into_iter();
     let ranges: Vec<_> = parts.iter().map(|part| (part.tensor, part.range.clone())).collect();
-    let moments = optimizer.state.read(&optimizer.gpu, &ranges).await?;
-    let snapshot = |(part, moments): (&Part, _)| {
-        let views = part.dtypes.map(|dtype| dtype.and_then(|_| values.next()));
-        Snapshot { views, moments }
+    let moments = optimizer.read_elements(&ranges).await?;
+    let of_part = |(part, moments): (&Part, _)| Values {
+        views: part.dtypes.map(|dtype| dtype.and_then(|_| values.next())),
+        moments,
     };
-    Ok(parts.iter().zip(moments).map(snapshot).collect())
+    Ok(parts.iter().zip(moments).map(of_part).collect())
 }

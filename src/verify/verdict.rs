@@ -2,8 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Case, Findings};
-use crate::{Error, Gpu, Result, Rule};
+use super::case::Case;
+use super::findings::Findings;
+use crate::gpu::handle::Gpu;
+use crate::spec::error::{Error, Result};
+use crate::spec::rule::interface::Rule;
 
 /// How a case ended. Each outranks those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -44,7 +47,7 @@ pub struct Verdict {
 impl<R: Rule> Case<R> {
     /// Like [`run`](Self::run), with any error as part of the result.
     pub async fn verdict(&self, gpu: &Gpu) -> Verdict {
-        match self.config.clone().build(&gpu.device, &gpu.queue) {
+        match self.config.clone().build_on(gpu) {
             Ok(mut optimizer) => {
                 let found = self.audit(&mut optimizer).await;
                 Verdict::new(&self.name, found, || optimizer.shader_sources())

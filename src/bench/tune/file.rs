@@ -1,11 +1,11 @@
 //! A tuning as a JSON file.
 
-use std::io::{BufReader, Write};
+use std::io::BufReader;
 use std::path::Path;
 
-use atomic_write_file::AtomicWriteFile;
-
-use crate::{Error, Result, Tuning};
+use crate::checkpoint::replace::replace_file;
+use crate::spec::error::{Error, Result};
+use crate::spec::tuning::Tuning;
 
 impl Tuning {
     /// Reads what [`save`](Self::save) or `wgpu-optim tune --out` wrote. A missing key, an unknown
@@ -22,11 +22,7 @@ impl Tuning {
     /// Writes it as JSON, and replaces any earlier file atomically. It needs the `bench` feature.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         self.validate()?;
-        let write = || {
-            let mut file = AtomicWriteFile::open(&path)?;
-            writeln!(file, "{}", serde_json::to_string_pretty(self)?)?;
-            file.commit()
-        };
-        write().map_err(|error| Error::file(path.as_ref(), error))
+        let json = serde_json::to_string_pretty(self).expect("it has only numbers and flags");
+        replace_file(path, (json + "\n").as_bytes())
     }
 }

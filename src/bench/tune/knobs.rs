@@ -1,7 +1,9 @@
 //! The settings that the tuner varies.
 
-use super::workloads::Probe::{self, Bare, Clipped, Compact, Mixed, Model, Pooled, Separate};
-use crate::Tuning;
+use super::workloads::Probe::{
+    self, Bare, Clipped, Compact, Mixed, Model, Pooled, Quantized, Separate,
+};
+use crate::spec::tuning::Tuning;
 
 /// A field of [`Tuning`].
 pub struct Knob {
@@ -43,6 +45,13 @@ pub const KNOBS: &[Knob] = &[
         get: |tuning| tuning.block.into(),
         set: |tuning, value| tuning.block = value as u32,
         probes: &[Bare, Clipped],
+    },
+    Knob {
+        name: "coalesce",
+        values: &[0, 1],
+        get: |tuning| tuning.coalesce.into(),
+        set: |tuning, value| tuning.coalesce = value != 0,
+        probes: &[Mixed, Quantized],
     },
     Knob {
         name: "long_words",

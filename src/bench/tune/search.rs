@@ -5,7 +5,8 @@ use serde::Serialize;
 use super::knobs::Knob;
 use super::speedup::Speedup;
 use super::workloads::Probe;
-use crate::{Result, Tuning};
+use crate::spec::error::Result;
+use crate::spec::tuning::Tuning;
 
 /// What a search found.
 #[derive(Clone, Debug, Serialize)]
@@ -162,8 +163,8 @@ async fn speedups(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Blocking;
     use crate::bench::tune::knobs::KNOBS;
+    use pollster::FutureExt;
 
     /// A device whose times are a formula, each off by a random share up to `noise`.
     struct Simulated<F> {

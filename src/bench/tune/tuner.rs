@@ -11,8 +11,10 @@ use super::speedup::Speedup;
 use super::workloads::Probe;
 use crate::bench::timer::{Clock, Timing};
 use crate::bench::workload::{Rig, Workload};
-use crate::verify::Identity;
-use crate::{Error, Gpu, Result, Tuning};
+use crate::gpu::handle::Gpu;
+use crate::spec::error::{Error, Result};
+use crate::spec::tuning::Tuning;
+use crate::verify::identity::Identity;
 
 /// No field of a tuning, since leaving the checks out is unsafe. It is only timed.
 const SHADER_CHECKS: &str = "shader_checks";

@@ -1,7 +1,9 @@
 //! The steps that a tuning is judged on.
 
 use crate::bench::workload::{Layout, Step, Workload};
-use crate::{Adam, Dtype};
+use crate::spec::dtype::Dtype;
+use crate::spec::options::StateFormat;
+use crate::spec::rules::adam::Adam;
 
 /// One of the steps that the tuner times. All use Adam.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -14,6 +16,8 @@ pub enum Probe {
     Mixed,
     /// One tensor in bf16 and `q8`, unchecked.
     Compact,
+    /// One f32 tensor with `q8` state, unchecked.
+    Quantized,
     /// Many small tensors, with every weight and gradient in its own buffer.
     Separate,
     /// The same with the gradients in one buffer.
@@ -23,11 +27,12 @@ pub enum Probe {
 }
 
 impl Probe {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Bare,
         Self::Clipped,
         Self::Mixed,
         Self::Compact,
+        Self::Quantized,
         Self::Separate,
         Self::Pooled,
         Self::Model,
@@ -39,6 +44,7 @@ impl Probe {
             Self::Clipped => "clipped",
             Self::Mixed => "mixed",
             Self::Compact => "compact",
+            Self::Quantized => "q8",
             Self::Separate => "separate",
             Self::Pooled => "pooled",
             Self::Model => "model",
@@ -60,6 +66,7 @@ impl Probe {
             Self::Clipped => (vec![size], Step::CLIPPED),
             Self::Mixed => (vec![size], Step { grads: Dtype::Bf16, ..Step::CLIPPED }),
             Self::Compact => (vec![size], Step::COMPACT),
+            Self::Quantized => (vec![size], Step { state: StateFormat::Q8, ..Step::BARE }),
             Self::Separate => (small, scattered(Layout::Separate)),
             Self::Pooled => (small, scattered(Layout::Pooled)),
             Self::Model => (layer.map(|len| len.max(16)).repeat(16), scattered(Layout::Separate)),

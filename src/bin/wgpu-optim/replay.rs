@@ -1,10 +1,8 @@
 //! The `replay` command.
 
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
-use atomic_write_file::AtomicWriteFile;
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use wgpu_optim::trace::Trace;
 use wgpu_optim::verify::Identity;
@@ -22,12 +20,6 @@ pub struct Args {
     out: Option<PathBuf>,
 }
 
-fn write_whole(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
-    let mut file = AtomicWriteFile::open(path)?;
-    file.write_all(bytes)?;
-    file.commit()
-}
-
 pub fn run(args: &Args, adapter: &AdapterArgs, output: Output) -> Result<bool> {
     let trace = Trace::open(&args.trace)?;
     let existing_out = args.out.as_ref().and_then(|out| out.canonicalize().ok());
@@ -42,10 +34,12 @@ pub fn run(args: &Args, adapter: &AdapterArgs, output: Output) -> Result<bool> {
     let replay = trace.replay(&gpu, |step| bar.set_position(step.into())).block_on()?;
     drop(bar);
     if let Some(out) = &args.out {
-        write_whole(out, &replay.to_bytes()?).with_context(|| out.display().to_string())?;
+        wgpu_optim::replace_file(out, &replay.to_bytes()?)?;
     }
 
-    let (identity, rule) = (Identity::of(&gpu), trace.config().groups()[0].rule.name());
+    let mut rules: Vec<_> = trace.config().groups().iter().map(|group| group.rule.name()).collect();
+    rules.dedup();
+    let (identity, rule) = (Identity::of(&gpu), rules.join(", "));
     let (steps, skips) = (trace.steps(), replay.report.skips);
     let table = table(
         &replay.tensors,
@@ -63,7 +57,7 @@ pub fn run(args: &Args, adapter: &AdapterArgs, output: Output) -> Result<bool> {
     let mut text = format!("{heading}\n{rule}, {steps} steps, {skips} skipped\n\n{table}\n\n");
     if let Some(stepwise) = &replay.stepwise {
         text += &format!(
-            "The run drifted, as Yogi and lossy formats may, so it was checked a step at a time.\n\
+            "The run drifted, as Yogi, Lion and lossy formats may, so it was checked a step at a time.\n\
              f64 reference against the trace: {:.3} of the tolerance\n\
              GPU steps against reference steps: {}\n\n",
             stepwise.reference_error,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use wgpu_optim::bench::{Layout, Step, Workload, main_rules};
-use wgpu_optim::{AnyRule, Dtype, StateFormat, Tuning};
+use wgpu_optim::{AnyRule, Dtype, Selection, StateFormat, Tuning};
 
 use crate::{models, size};
 
@@ -13,7 +13,7 @@ const MAX_TENSORS: u64 = 1 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// adadelta, adam, yogi, rmsprop, adagrad or sgd; several with commas [default: the first three]
+    /// A rule of docs/rules.md, such as adam or lamb; several with commas [default: adadelta,adam,yogi]
     #[arg(long, value_delimiter = ',')]
     rule: Vec<AnyRule>,
     /// Parameters in all: 16777216, 16M, 1e8 or 2^24 [default: 2^26, or 2^24 in software]
@@ -47,6 +47,15 @@ pub struct Args {
     /// The format of the optimizer's state
     #[arg(long, default_value = "f32", value_parser = one_of::<StateFormat>(&["f32", "q8"]))]
     state: StateFormat,
+    /// Give each tensor rows of this length; it is cut down to whole rows
+    #[arg(long, value_parser = size::parse, value_name = "N")]
+    columns: Option<u64>,
+    /// Step only this share of the rows, chosen at random: 0.1 or 10%
+    #[arg(long, value_parser = parse_share, value_name = "SHARE")]
+    selected: Option<f64>,
+    /// Name those rows by a mask or by a list [default: mask, with --selected]
+    #[arg(long, value_parser = one_of::<Selection>(&["mask", "list"]))]
+    selection: Option<Selection>,
     /// Run sizes from 2^10 up to --size, or to the largest that fits, and draw them in this SVG file
     #[arg(long, value_name = "FILE", conflicts_with = "tensors")]
     pub sweep: Option<PathBuf>,
@@ -57,6 +66,15 @@ where
     T: serde::de::DeserializeOwned + Clone + Send + Sync + 'static,
 {
     PossibleValuesParser::new(names).try_map(|name| serde_json::from_value(name.into()))
+}
+
+fn parse_share(text: &str) -> Result<f64, &'static str> {
+    let (number, whole) =
+        text.trim().strip_suffix('%').map_or((text, 1.0), |percent| (percent, 100.0));
+    let share = number.trim().parse::<f64>().ok().map(|number| number / whole);
+    share
+        .filter(|&share| share > 0.0 && share <= 1.0)
+        .ok_or("give a share above 0 and up to 1, such as 0.1 or 10%")
 }
 
 impl Args {
@@ -88,6 +106,12 @@ impl Args {
         };
         let workload = |(rule, layout)| Workload {
             tuning: Some(tuning),
+            columns: self.columns,
+            selection: self
+                .selection
+                .or(self.selected.map(|_| Selection::Mask))
+                .unwrap_or_default(),
+            selected: self.selected.unwrap_or(1.0),
             ..Workload::new(rule, lens.clone(), step(layout))
         };
         Ok(pairs.map(workload).collect())

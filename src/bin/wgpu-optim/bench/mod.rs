@@ -4,7 +4,7 @@ mod args;
 
 pub use args::Args;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use wgpu_optim::bench::{self, Measurement, Workload};
 use wgpu_optim::verify::Identity;
 use wgpu_optim::{Blocking, Error, Gpu, Rule, Tuning};
@@ -69,7 +69,7 @@ pub fn run(args: &Args, adapter: &AdapterArgs, output: Output) -> Result<()> {
             ("of ceiling", &|row| format!("{:.0}%", 100.0 * row.ceiling_ms / row.timing.median_ms)),
             ("GB/s", &|row| format!("{:.1}", row.gbps)),
             ("copy GB/s", &|row| format!("{:.1}", row.copy_gbps)),
-            ("B/param", &|row| row.bytes_per_param.to_string()),
+            ("B/param", &|row| ((row.bytes_per_param * 1e3).round() / 1e3).to_string()),
             ("dispatches", &|row| row.dispatches.to_string()),
             ("host µs", &|row| format!("{:.1}", row.timing.host_us)),
         ],
@@ -84,8 +84,7 @@ pub fn run(args: &Args, adapter: &AdapterArgs, output: Output) -> Result<()> {
         ),
     )?;
     match &args.sweep {
-        Some(path) => std::fs::write(path, bench::chart(&rows))
-            .with_context(|| format!("drawing {}", path.display())),
+        Some(path) => Ok(wgpu_optim::replace_file(path, bench::chart(&rows).as_bytes())?),
         None => Ok(()),
     }
 }

@@ -1,0 +1,110 @@
+//! Remaps a tensor, and checks its state and its gathered weights.
+
+use super::findings::{Findings, share};
+use crate::gpu::view::View;
+use crate::optimizer::facade::Optimizer;
+use crate::program::state::codec::Codec;
+use crate::program::state::q8::{BLOCK, Exact, block_of};
+use crate::spec::dtype::Dtype;
+use crate::spec::error::Result;
+use crate::spec::reference::rows::{gather, weights_row};
+use crate::spec::rule::interface::Rule;
+use crate::spec::rule::signature::Scope;
+
+/// Remaps a tensor's state and gathers its weights into a new view, which it returns.
+pub async fn remap<R: Rule>(
+    optimizer: &mut Optimizer<R>,
+    name: &str,
+    weights: &View,
+    sources: &[u32],
+) -> Result<View> {
+    let gpu = optimizer.backend.clone();
+    let columns = optimizer.config.tensors[optimizer.names.index(name)?].shape.columns();
+    let view = gpu.alloc(Dtype::U32, sources.len() as u64)?;
+    let gathered = gpu.alloc(weights.dtype, view.len * columns)?;
+    gpu.write_u32(&view, sources).await?;
+    let mut encoder = gpu.device.create_command_encoder(&Default::default());
+    optimizer.record_gather(&mut encoder, &view, weights, &gathered)?;
+    optimizer.record_remap(&mut encoder, name, &view)?;
+    gpu.guarded("submitting a remap", || gpu.queue.submit([encoder.finish()]))?;
+    Ok(gathered)
+}
+
+/// Remaps a tensor's state, gathers its weights into a new view, which it returns, and checks both.
+///
+/// Everything must keep its bits, except `q8` blocks that straddle rows, which may move by one code.
+pub async fn audit_remap<R: Rule>(
+    optimizer: &mut Optimizer<R>,
+    name: &str,
+    weights: &View,
+    sources: &[u32],
+) -> Result<(Findings, View)> {
+    let (gpu, tensor) = (optimizer.backend.clone(), optimizer.names.index(name)?);
+    let spec = optimizer.config.tensors[tensor].clone();
+    let (signature, columns) = (optimizer.config.signature(&spec), spec.shape.columns());
+    let (old, old_weights) = (optimizer.read_state(name).await?, gpu.read(weights).await?);
+    let gathered = remap(optimizer, name, weights, sources).await?;
+
+    let (mut findings, new) = (Findings::default(), optimizer.read_state(name).await?);
+    let bits = |values: &[f32]| values.iter().map(|value| value.to_bits()).collect::<Vec<_>>();
+    let expected = gather(
+        &old_weights,
+        columns as usize,
+        sources.iter().map(|&source| weights_row(source)),
+        &[0.0],
+    );
+    let same = bits(&gpu.read(&gathered).await?) == bits(&expected);
+    findings.require(same && new.step == old.step, || {
+        format!("the gathered weights or the step count of `{name}` differ")
+    });
+
+    let codec = &optimizer.rule_of(tensor).codec;
+    let starts: Vec<_> =
+        signature.per(Scope::Element).map(|moment| vec![moment.start(); BLOCK]).collect();
+    let stored_starts = codec.decode(&codec.encode(&starts), 1);
+    let of_elements = || {
+        new.moments
+            .iter()
+            .zip(&signature.moments)
+            .filter(|(_, moment)| moment.scope == Scope::Element)
+    };
+    let squares = codec
+        .first_square
+        .and_then(|square| of_elements().nth(square))
+        .map(|(values, _)| &values[..]);
+    for (((moment, (scope, index)), old), got) in
+        signature.moments.iter().zip(signature.places()).zip(&old.moments).zip(&new.moments)
+    {
+        let start = if scope == Scope::Element { stored_starts[index][0] } else { moment.start() };
+        let expected = match signature.len_per_row(scope, &spec.shape) {
+            Some(width) => gather(old, width as usize, sources.iter().copied(), &[start]),
+            None => old.clone(),
+        };
+        let recoded = scope == Scope::Element
+            && codec.planes[index].code.is_some()
+            && !columns.is_multiple_of(BLOCK as u64);
+        let error = match recoded && got.len() == expected.len() {
+            true => recoding_error(codec, index, [got, &expected, squares.unwrap_or_default()]),
+            false if bits(got) == bits(&expected) => 0.0,
+            false => f64::INFINITY,
+        };
+        findings.state = findings.state.max(error);
+        findings
+            .require(error <= 1.0, || format!("the remapped {} of `{name}` differs", moment.name));
+    }
+    Ok((findings, gathered))
+}
+
+/// The worst error of a moment that has been encoded again, in codes.
+fn recoding_error(codec: &Codec, moment: usize, [got, expected, squares]: [&[f32]; 3]) -> f64 {
+    let code = codec.planes[moment].code.expect("the moment is in q8");
+    let errors = got.chunks(BLOCK).enumerate().flat_map(|(block, got)| {
+        let values = block_of(expected, block);
+        let exact = Exact { values, least: values.map(f32::abs), has_gradient: [true; BLOCK] };
+        let leeways = code.leeway(&exact, &block_of(squares, block));
+        got.iter()
+            .zip(leeways)
+            .map(|(got, leeway)| share((got - leeway.target).abs().into(), leeway.gap.into()))
+    });
+    errors.fold(0.0, f64::max)
+}
