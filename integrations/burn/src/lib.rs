@@ -1,17 +1,19 @@
 //! wgpu-optim's fused step for Burn modules. `docs/burn.md` is the guide.
 
+mod census;
 mod memory;
 mod resolve;
 mod walk;
 
-pub use walk::parameters;
+pub use census::parameters;
 
-use burn::module::Module;
+use burn::module::{Module, ParamId};
 use burn::optim::GradientsParams;
 use burn::optim::lr_scheduler::module_lr_scheduler::ModuleLearningRate;
 use wgpu_optim::{Bindings, Error, Optimizer, Param, Result, Rule};
 
 use memory::Pinned;
+use resolve::Flat;
 use walk::Taken;
 
 /// Steps a whole Burn module at once, in place.
@@ -81,24 +83,20 @@ impl<R: Rule> FusedOptimizer<R> {
         Err(Box::new(Refused { module, error }))
     }
 
-    fn submit(&mut self, lr: &ModuleLearningRate, taken: Vec<Taken>) -> Result<()> {
+    fn submit(&mut self, lr: &ModuleLearningRate, taken: Taken) -> Result<()> {
         if self.optimizer.config().zeroes_grads() {
             let problem = "Burn's gradients can share memory and are made anew each step: turn `zero_grads` off";
             return Err(Error::Invalid(problem.into()));
         }
-        self.set_rates(lr, &taken)?;
-        let memory = taken.iter().map(|tensor| tensor.memory.wait()).collect::<Result<Vec<_>>>()?;
-        self.copies = Copies {
-            weights: memory.iter().filter(|tensor| tensor.weights.copied).count(),
-            grads: memory.iter().filter(|tensor| tensor.grad.copied).count(),
-        };
+        self.set_rates(lr, &taken.names)?;
+        let (weights, grads) = (taken.weights.wait()?, taken.grads.wait()?);
+        let copied = |tensors: &[Flat]| tensors.iter().filter(|tensor| tensor.copied).count();
+        self.copies = Copies { weights: copied(&weights), grads: copied(&grads) };
         // Burn may move or reuse the memory once this is dropped, so it outlives the submit.
-        let pinned = Pinned::new(memory.iter().flat_map(|tensor| [&tensor.weights, &tensor.grad]))?;
-        let views = pinned.views.as_chunks().0.iter().cloned();
-        let params = taken
-            .iter()
-            .zip(views)
-            .map(|(tensor, [weights, grad])| Param::new(&tensor.name, weights, grad));
+        let pinned = Pinned::new(weights.iter().chain(&grads))?;
+        let (weights, grads) = pinned.views.split_at(weights.len());
+        let params = (taken.names.iter().zip(weights).zip(grads))
+            .map(|(((_, name), weights), grad)| Param::new(name, weights.clone(), grad.clone()));
         let params: Vec<_> = params.collect();
         let bindings = match self.bound.take() {
             Some((last, bindings)) if last == params => bindings,
@@ -110,9 +108,9 @@ impl<R: Rule> FusedOptimizer<R> {
     }
 
     /// Each of our groups takes the rate that Burn's scheduler gives its parameters.
-    fn set_rates(&mut self, lr: &ModuleLearningRate, taken: &[Taken]) -> Result<()> {
+    fn set_rates(&mut self, lr: &ModuleLearningRate, names: &[(ParamId, String)]) -> Result<()> {
         let mut rates = vec![None; self.optimizer.config().groups().len()];
-        for Taken { id, name, .. } in taken {
+        for (id, name) in names {
             let (group, rate) = (self.optimizer.group_of(name)?, lr.lr_from_param(*id, Some(name)));
             if rates[group]
                 .replace(rate)

@@ -64,12 +64,9 @@ mod tests {
     fn pinned_views_are_unpadded_and_outlive_their_tensors_and_a_clean_up() {
         let (device, setup) = Device::wgpu_options().init_with_setup().unwrap();
         let filled = |value: usize| {
-            let full = || Tensor::<1>::full([5], value as f32, &device);
-            Resolving::start(full(), full().try_into_primitive::<burn::backend::Wgpu>().unwrap())
-                .0
-                .wait()
-                .unwrap()
-                .grad
+            let full = Tensor::<1>::full([5], value as f32, &device);
+            let lazy = full.try_into_primitive::<burn::backend::Wgpu>().unwrap();
+            Resolving::to_read(vec![lazy]).wait().unwrap().remove(0)
         };
         let tensors: Vec<_> = (0..40).map(filled).collect();
         let pinned = Pinned::new(tensors.iter().step_by(3)).unwrap();
