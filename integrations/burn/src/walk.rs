@@ -101,7 +101,7 @@ impl TakeOut {
         self.grads.push(grad);
         self.leaves.push(Leaf::Pending {
             tracked: param.is_require_grad(),
-            distributed: param.is_distributed(),
+            distributed: param.is_autodiff() && param.is_distributed(),
             checkpointing: param.gradient_checkpointing_strategy(),
         });
         Some(index)
