@@ -1,6 +1,6 @@
 //! Steps agree with Burn's, whatever Burn does with the memory.
 
-use burn::module::{Module, ModuleVisitor, Param, ParamGroup};
+use burn::module::{Module, Param, ParamGroup};
 use burn::nn::attention::{MhaInput, MultiHeadAttention, MultiHeadAttentionConfig};
 use burn::nn::conv::{Conv2d, Conv2dConfig};
 use burn::nn::{Embedding, EmbeddingConfig};
@@ -10,20 +10,7 @@ use burn::tensor::{Device, Int, Tensor};
 use wgpu_optim::{Adam, Blocking, Checkpoint, Config, Sgd};
 use wgpu_optim_burn::{Copies, FusedOptimizer, parameters};
 
-use crate::shared;
-
-/// Every parameter's values, end to end.
-fn values(module: &impl Module) -> Vec<f32> {
-    struct Values(Vec<f32>);
-    impl ModuleVisitor for Values {
-        fn visit_float<const D: usize>(&mut self, param: &Param<Tensor<D>>) {
-            self.0.extend(param.val().into_data().iter::<f32>());
-        }
-    }
-    let mut values = Values(Vec::new());
-    module.visit(&mut values);
-    values.0
-}
+use crate::{largest_gap, shared, values};
 
 #[derive(Module, Debug)]
 struct Mixed {
@@ -79,11 +66,8 @@ fn adam_follows_burns_for_fifty_steps() {
         assert!(fused.copies().weights == 0 && fused.copies().grads > 0, "step {step}");
     }
     let (theirs, got) = (values(&theirs), values(&ours));
-    let largest = |a: &[f32], b: &[f32]| {
-        a.iter().zip(b).map(|(a, b)| (a - b).abs()).max_by(f32::total_cmp).unwrap()
-    };
-    println!("moved {:e}, apart {:e}", largest(&got, &start), largest(&got, &theirs));
-    assert!(largest(&got, &start) > 0.03 && largest(&got, &theirs) < 2e-5);
+    println!("moved {:e}, apart {:e}", largest_gap(&got, &start), largest_gap(&got, &theirs));
+    assert!(largest_gap(&got, &start) > 0.03 && largest_gap(&got, &theirs) < 2e-5);
     assert_eq!(values(&ours.tied), values(&ours.embedding));
 }
 
@@ -278,4 +262,19 @@ fn a_refused_step_loses_nothing() {
     assert!(
         refused.error.to_string().contains("another shape") && values(&refused.module) == before
     );
+}
+
+#[test]
+fn a_gradient_of_another_shape_is_refused_and_the_rest_are_not_stepped() {
+    let shared = shared();
+    let mut pair = Pair::zeros(&shared.device);
+    let mut optimizer = shared.fused(ascent(), &pair);
+    let grads = pair.grads([Some(ramp(&shared.device)), Some(ramp(&shared.device).transpose())]);
+    let refused = optimizer.try_step(1.0, pair, grads).unwrap_err();
+    assert!(refused.error.to_string().contains("`b`") && values(&refused.module) == [0.0; 12]);
+
+    pair = step(&mut optimizer, refused.module, [None, None]);
+    pair = step(&mut optimizer, pair, [None, Some(ramp(&shared.device))]);
+    assert_eq!(values(&pair), [[0.0; 6], RAMP].concat());
+    assert!(pair.a.is_require_grad() && pair.b.is_require_grad());
 }
