@@ -21,13 +21,15 @@ pub(crate) struct Listing {
     shape: Shape,
     /// Whether it requires a gradient in any place.
     tracked: bool,
+    /// More than one if it is tied, or has a frozen clone.
+    pub places: usize,
     pub shapes_agree: bool,
 }
 
 impl Listing {
     /// Whether a step changes this place. One that needs no gradient while another does is a
     /// frozen clone, such as a target network's.
-    pub fn is_stepped_in<const D: usize>(&self, place: &Param<Tensor<D>>) -> bool {
+    pub fn is_stepped_in<const D: usize>(&self, place: &Tensor<D>) -> bool {
         place.is_require_grad() == self.tracked
     }
 }
@@ -62,8 +64,10 @@ impl ModuleVisitor for Census {
             name: self.path.join("."),
             shape: shape.clone(),
             tracked: false,
+            places: 0,
             shapes_agree: true,
         });
+        listing.places += 1;
         listing.tracked |= param.is_require_grad();
         listing.shapes_agree &= shape == listing.shape;
     }

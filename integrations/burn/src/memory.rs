@@ -58,7 +58,7 @@ mod tests {
     use wgpu_optim::{Blocking, Gpu};
 
     use super::*;
-    use crate::resolve::Resolving;
+    use crate::resolve::to_read;
 
     #[test]
     fn pinned_views_are_unpadded_and_outlive_their_tensors_and_a_clean_up() {
@@ -66,7 +66,7 @@ mod tests {
         let filled = |value: usize| {
             let full = Tensor::<1>::full([5], value as f32, &device);
             let lazy = full.try_into_primitive::<burn::backend::Wgpu>().unwrap();
-            Resolving::to_read(vec![lazy]).wait().unwrap().remove(0)
+            to_read(vec![lazy]).unwrap().remove(0)
         };
         let tensors: Vec<_> = (0..40).map(filled).collect();
         let pinned = Pinned::new(tensors.iter().step_by(3)).unwrap();

@@ -1,14 +1,14 @@
 //! The step over a whole module.
 
-use burn::module::{Module, ParamId};
+use burn::module::Module;
 use burn::optim::GradientsParams;
 use burn::optim::lr_scheduler::module_lr_scheduler::ModuleLearningRate;
 use wgpu_optim::{Bindings, Error, Optimizer, Param, Result, Rule};
 
 use crate::memory::Pinned;
-use crate::resolve::Flat;
+use crate::resolve::{self, Flat};
 use crate::split::split_off;
-use crate::walk::{self, Taken};
+use crate::walk::{self, Pair};
 
 /// Steps a whole Burn module at once, in place.
 ///
@@ -67,9 +67,9 @@ impl<R: Rule> FusedOptimizer<R> {
         module: M,
         grads: GradientsParams,
     ) -> Result<M, Box<Refused<M>>> {
-        let (module, taken) = walk::take(module, grads);
+        let (module, pairs) = walk::pair(module, grads);
         let groups = self.optimizer.config().groups().to_vec();
-        let Err(error) = taken.and_then(|taken| self.submit(&lr.into(), taken)) else {
+        let Err(error) = pairs.and_then(|pairs| self.submit(&lr.into(), pairs)) else {
             return Ok(module);
         };
         // A refused rate must not stay, or the optimizer could not even be saved.
@@ -83,20 +83,24 @@ impl<R: Rule> FusedOptimizer<R> {
         split_off(module, grads, |name| self.optimizer.group_of(name).is_err())
     }
 
-    fn submit(&mut self, lr: &ModuleLearningRate, taken: Taken) -> Result<()> {
+    fn submit(&mut self, lr: &ModuleLearningRate, pairs: Vec<Pair>) -> Result<()> {
         if self.optimizer.config().zeroes_grads() {
             let problem = "Burn's gradients can share memory and are made anew each step: turn `zero_grads` off";
             return Err(Error::Invalid(problem.into()));
         }
-        self.set_rates(lr, &taken.names)?;
-        let (weights, grads) = (taken.weights.wait()?, taken.grads.wait()?);
+        self.set_rates(lr, &pairs)?;
+        let (names, weights, grads): (Vec<_>, Vec<_>, Vec<_>) =
+            pairs.into_iter().map(|pair| (pair.name, pair.weights, pair.grad)).collect();
+        // In this order, as the first empties Burn's queue for the second.
+        let grads = resolve::to_read(grads)?;
+        let weights = resolve::to_write(weights)?;
         let copied = |tensors: &[Flat]| tensors.iter().filter(|tensor| tensor.copied).count();
         self.copies = Copies { weights: copied(&weights), grads: copied(&grads) };
         // Burn may move or reuse the memory once this is dropped, so it outlives the submit.
         let pinned = Pinned::new(weights.iter().chain(&grads))?;
         let (weights, grads) = pinned.views.split_at(weights.len());
-        let params = (taken.names.iter().zip(weights).zip(grads))
-            .map(|(((_, name), weights), grad)| Param::new(name, weights.clone(), grad.clone()));
+        let params = (names.iter().zip(weights).zip(grads))
+            .map(|((name, weights), grad)| Param::new(name, weights.clone(), grad.clone()));
         let params: Vec<_> = params.collect();
         let bindings = match self.bound.take() {
             Some((last, bindings)) if last == params => bindings,
@@ -108,9 +112,9 @@ impl<R: Rule> FusedOptimizer<R> {
     }
 
     /// Each of our groups takes the rate that Burn's scheduler gives its parameters.
-    fn set_rates(&mut self, lr: &ModuleLearningRate, names: &[(ParamId, String)]) -> Result<()> {
+    fn set_rates(&mut self, lr: &ModuleLearningRate, pairs: &[Pair]) -> Result<()> {
         let mut rates = vec![None; self.optimizer.config().groups().len()];
-        for (id, name) in names {
+        for Pair { id, name, .. } in pairs {
             let (group, rate) = (self.optimizer.group_of(name)?, lr.lr_from_param(*id, Some(name)));
             if rates[group]
                 .replace(rate)

@@ -3,15 +3,20 @@
 //! Asking for each would be a round trip to the fusion thread, and an operation for each
 //! would be planned on its own. So one operation in Burn's queue takes a whole list.
 
-use std::sync::mpsc::{Receiver, Sender, channel};
+use std::fmt;
+use std::sync::mpsc::channel;
 
 use burn::backend::ExecutionError;
 use burn::backend::fusion::stream::{Operation, StreamId};
 use burn::backend::fusion::{Client, FusionBackend, FusionTensor};
-use burn::backend::ir::{BackendIr, CustomOpIr, HandleContainer, OperationIr, TensorIr};
+use burn::backend::ir::{
+    BackendIr, CustomOpIr, HandleContainer, OperationIr, TensorIr, TensorStatus,
+};
 use burn_cubecl::kernel::into_contiguous;
 use burn_cubecl::{CubeBackend, tensor::CubeTensor};
 use wgpu_optim::{Error, Result};
+
+const NAME: &str = "wgpu-optim";
 
 type Runtime = <CubeBackend as FusionBackend>::FusionRuntime;
 
@@ -40,75 +45,94 @@ impl Flat {
     }
 }
 
-/// Tensors of one device that are on their way through Burn's queue. `None` if there are none.
-pub(crate) struct Resolving(Option<(Client<Runtime>, Receiver<Vec<Flat>>)>);
+type Handles = HandleContainer<<CubeBackend as BackendIr>::Handle>;
 
-impl Resolving {
-    /// For tensors that the step only reads.
-    ///
-    /// They get an operation apart from the weights', because an input that Burn
-    /// failed to compute spoils all of an operation's outputs.
-    pub fn to_read(tensors: Vec<Lazy>) -> Self {
-        Self::start(tensors, &[]).0
-    }
-
-    /// The tensors that come back will have what the step writes, and no clone of `tensors` will.
-    pub fn to_write(tensors: Vec<Lazy>) -> (Self, Vec<Lazy>) {
-        let successor = |tensor: &Lazy| {
-            TensorIr::uninit(
-                tensor.client.create_empty_handle(),
-                tensor.shape.clone(),
-                tensor.dtype,
-            )
-        };
-        let outputs: Vec<_> = tensors.iter().map(successor).collect();
-        Self::start(tensors, &outputs)
-    }
-
-    fn start(tensors: Vec<Lazy>, outputs: &[TensorIr]) -> (Self, Vec<Lazy>) {
-        let Some(client) = tensors.first().map(|tensor| tensor.client.clone()) else {
-            return (Self(None), Vec::new());
-        };
-        let inputs: Vec<_> = tensors.into_iter().map(Lazy::into_ir).collect();
-        let (ir, (sender, resolved)) = (CustomOpIr::new("wgpu-optim", &inputs, outputs), channel());
-        let operation = Resolve { ir: ir.clone(), sender };
-        let outputs = client.register(StreamId::current(), OperationIr::Custom(ir), operation);
-        (Self(Some((client, resolved))), outputs)
-    }
-
-    /// The tensors, in the order given. This waits for Burn's queue, but not for the GPU.
-    pub fn wait(self) -> Result<Vec<Flat>> {
-        let Some((client, resolved)) = self.0 else { return Ok(Vec::new()) };
-        let resolved = resolved.try_recv().or_else(|_| {
-            client.sync(|| ());
-            resolved.try_recv()
-        });
-        let message = "an operation that makes a weight or a gradient failed".into();
-        resolved.map_err(|_| Error::Device { doing: "reaching Burn's memory", message })
-    }
-}
-
-/// It has an output for each input, or none.
-#[derive(Debug)]
-struct Resolve {
-    ir: CustomOpIr,
-    sender: Sender<Vec<Flat>>,
-}
-
-impl Operation<Runtime> for Resolve {
-    fn execute(
-        &self,
-        handles: &mut HandleContainer<<CubeBackend as BackendIr>::Handle>,
-    ) -> Result<(), ExecutionError> {
-        let resolved = self.ir.inputs.iter().enumerate().map(|(index, input)| {
+/// New tensors with the same memory. Unlike the old, they have no clones.
+pub(crate) fn successors(tensors: Vec<Lazy>) -> Vec<Lazy> {
+    let Some(client) = tensors.first().map(|tensor| tensor.client.clone()) else { return vec![] };
+    let inputs: Vec<_> = tensors.into_iter().map(Lazy::into_ir).collect();
+    let output = |input: &TensorIr| {
+        TensorIr::uninit(client.create_empty_handle(), input.shape.clone(), input.dtype)
+    };
+    let outputs: Vec<_> = inputs.iter().map(output).collect();
+    let ir = CustomOpIr::new(NAME, &inputs, &outputs);
+    enqueue(&client, ir, move |handles| {
+        for (input, output) in inputs.iter().zip(&outputs) {
             let tensor = handles.get_float_tensor::<CubeBackend>(input);
-            let Some(output) = self.ir.outputs.get(index) else { return Flat::contiguous(tensor) };
-            let flat = Flat::exclusive(tensor);
-            handles.register_float_tensor::<CubeBackend>(&output.id, flat.tensor.clone());
-            flat
-        });
-        // No one listens if the step has been refused.
-        _ = self.sender.send(resolved.collect());
+            handles.register_float_tensor::<CubeBackend>(&output.id, tensor);
+        }
+    })
+}
+
+/// The memory of tensors that the step reads. This runs all that Burn has queued.
+pub(crate) fn to_read(tensors: Vec<Lazy>) -> Result<Vec<Flat>> {
+    let Some(client) = tensors.first().map(|tensor| tensor.client.clone()) else {
+        return Ok(vec![]);
+    };
+    let inputs: Vec<_> = tensors.into_iter().map(Lazy::into_ir).collect();
+    run(&client, CustomOpIr::new(NAME, &inputs, &[]), move |handles| {
+        let flat = |input| Flat::contiguous(handles.get_float_tensor::<CubeBackend>(input));
+        Some(inputs.iter().map(flat).collect())
+    })
+}
+
+/// The memory of tensors that the step writes. One that shares its memory is first moved to a copy.
+///
+/// Each must be the module's own, with no other clone. Burn's queue must be empty: it is not told
+/// of the write, so it would not put earlier reads first.
+pub(crate) fn to_write(tensors: Vec<Lazy>) -> Result<Vec<Flat>> {
+    let Some(client) = tensors.first().map(|tensor| tensor.client.clone()) else {
+        return Ok(vec![]);
+    };
+    let owned = |tensor: Lazy| TensorIr { status: TensorStatus::ReadWrite, ..tensor.into_ir() };
+    let tensors: Vec<_> = tensors.into_iter().map(owned).collect();
+    run(&client, CustomOpIr::new(NAME, &[], &[]), move |handles| {
+        let flat = |tensor: &TensorIr| {
+            handles.has_handle(&tensor.id).then(|| {
+                let flat = Flat::exclusive(handles.get_float_tensor::<CubeBackend>(tensor));
+                handles.register_float_tensor::<CubeBackend>(&tensor.id, flat.tensor.clone());
+                flat
+            })
+        };
+        tensors.iter().map(flat).collect()
+    })
+}
+
+/// Waits for Burn's queue, but not for the GPU.
+fn run(
+    client: &Client<Runtime>,
+    ir: CustomOpIr,
+    work: impl Fn(&mut Handles) -> Option<Vec<Flat>> + Send + Sync + 'static,
+) -> Result<Vec<Flat>> {
+    let (sender, resolved) = channel();
+    enqueue(client, ir, move |handles| _ = sender.send(work(handles)));
+    client.sync(|| ());
+    // Burn skips an operation whose input it failed to compute.
+    resolved.try_recv().ok().flatten().ok_or_else(|| Error::Device {
+        doing: "reaching Burn's memory",
+        message: "an operation that makes a weight or a gradient failed".into(),
+    })
+}
+
+fn enqueue(
+    client: &Client<Runtime>,
+    ir: CustomOpIr,
+    work: impl Fn(&mut Handles) + Send + Sync + 'static,
+) -> Vec<Lazy> {
+    client.register(StreamId::current(), OperationIr::Custom(ir), Custom(work))
+}
+
+struct Custom<F>(F);
+
+impl<F> fmt::Debug for Custom<F> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(NAME)
+    }
+}
+
+impl<F: Fn(&mut Handles) + Send + Sync> Operation<Runtime> for Custom<F> {
+    fn execute(&self, handles: &mut Handles) -> Result<(), ExecutionError> {
+        self.0(handles);
         Ok(())
     }
 }

@@ -1,4 +1,7 @@
-//! Taking a module's weights out for a step, and putting their successors back.
+//! Pairing a module's weights with their gradients, and making the module their only owner.
+//!
+//! In a steady step it already is, and the module comes back as it was. A weight that has a clone,
+//! or is in several places, is taken out, and a second walk puts its successor in every place.
 
 use std::any::Any;
 use std::collections::{HashMap, VecDeque};
@@ -6,118 +9,136 @@ use std::collections::{HashMap, VecDeque};
 use burn::backend::Wgpu;
 use burn::module::{Module, ModuleMapper, Param, ParamId, ParamMapper};
 use burn::optim::GradientsParams;
-use burn::tensor::{Device, GradientCheckpointingStrategy, Tensor};
+use burn::tensor::{GradientCheckpointingStrategy, Tensor};
 use wgpu_optim::{Error, Result};
 
 use crate::census::{Listings, census};
-use crate::resolve::{Lazy, Resolving};
+use crate::resolve::{Lazy, successors};
 
-/// The parameters that have a gradient, in one order.
-pub(crate) struct Taken {
-    pub names: Vec<(ParamId, String)>,
-    pub weights: Resolving,
-    pub grads: Resolving,
+/// A parameter that has a gradient.
+pub(crate) struct Pair {
+    pub id: ParamId,
+    pub name: String,
+    /// Its only other clones are the module's.
+    pub weights: Lazy,
+    pub grad: Lazy,
 }
 
-/// Gives back a module with the same values, whose weights are the memory in [`Taken`].
-pub(crate) fn take<M: Module>(module: M, grads: GradientsParams) -> (M, Result<Taken>) {
+/// Gives back a module with the same values.
+pub(crate) fn pair<M: Module>(module: M, grads: GradientsParams) -> (M, Result<Vec<Pair>>) {
     let listings = census(&module);
     if let Some(listing) = listings.values().find(|listing| !listing.shapes_agree) {
         let problem =
             "it is tied to a parameter of another shape: transpose it in `forward` instead".into();
         return (module, Err(Error::Tensor { name: listing.name.clone(), problem }));
     }
-    let mut take = TakeOut { listings, given: grads, ..TakeOut::default() };
-    let module = module.map(&mut take);
-    let grads = Resolving::to_read(take.grads);
-    let (weights, successors) = Resolving::to_write(take.weights);
-    let mut put = PutBack { places: take.places, successors, leaves: take.leaves };
-    let taken = Taken { names: take.names, weights, grads };
-    (module.map(&mut put), take.error.map_or(Ok(taken), Err))
-}
-
-/// A place in the module whose weight is out.
-struct Place {
-    /// Of its weight among those taken.
-    index: usize,
-    /// Its [`ParamMapper`], whose type depends on the rank.
-    mapper: Box<dyn Any>,
+    let mut walk = TakeOut { listings, grads, ..TakeOut::default() };
+    let mut module = module.map(&mut walk);
+    let TakeOut { pairs, leaves, places, error, .. } = walk;
+    let (out, mut pairs): (Vec<_>, Vec<_>) =
+        pairs.into_iter().partition(|pair| leaves.contains_key(&pair.id));
+    if !out.is_empty() {
+        let (old, rest): (Vec<_>, Vec<_>) =
+            out.into_iter().map(|pair| (pair.weights, (pair.id, pair.name, pair.grad))).unzip();
+        let mut put = PutBack { places, leaves, successors: HashMap::new(), made: HashMap::new() };
+        for (weights, (id, name, grad)) in successors(old).into_iter().zip(rest) {
+            put.successors.insert(id, weights.clone());
+            pairs.push(Pair { id, name, weights, grad });
+        }
+        module = module.map(&mut put);
+    }
+    (module, error.map_or(Ok(pairs), Err))
 }
 
 /// What autodiff knows of a weight, and its successor must keep.
-enum Leaf {
-    Pending {
-        tracked: bool,
-        distributed: bool,
-        checkpointing: Option<GradientCheckpointingStrategy>,
-    },
-    /// The successor, as a [`Tensor`]. All places of a tied weight share it, so that
-    /// the backward pass sums their gradients.
-    Made(Box<dyn Any>),
+#[derive(Clone, Copy)]
+struct Leaf {
+    tracked: bool,
+    distributed: bool,
+    checkpointing: Option<GradientCheckpointingStrategy>,
 }
+
+impl Leaf {
+    fn of<const D: usize>(weights: &Tensor<D>) -> Self {
+        Self {
+            tracked: weights.is_require_grad(),
+            distributed: weights.is_autodiff() && weights.is_distributed(),
+            checkpointing: weights.gradient_checkpointing_strategy(),
+        }
+    }
+
+    fn around<const D: usize>(self, id: ParamId, weights: Lazy) -> Tensor<D> {
+        let mut weights = Tensor::from_primitive::<Wgpu>(weights);
+        if let Some(strategy) = self.checkpointing {
+            weights = Tensor::from_inner(weights).with_gradient_checkpointing_strategy(strategy);
+        }
+        weights = if self.tracked { weights.require_grad() } else { weights };
+        if self.distributed { weights.set_distributed(id) } else { weights }
+    }
+}
+
+/// For each float parameter in the order of the walk, its [`ParamMapper`] if its weight is out.
+type Places = VecDeque<Option<Box<dyn Any>>>;
 
 #[derive(Default)]
 struct TakeOut {
     listings: Listings,
-    given: GradientsParams,
-    /// That of the first weight.
-    device: Option<Device>,
-    indices: HashMap<ParamId, usize>,
-    names: Vec<(ParamId, String)>,
-    weights: Vec<Lazy>,
-    grads: Vec<Lazy>,
-    leaves: Vec<Leaf>,
-    /// One entry for each float parameter that the walk met.
-    places: VecDeque<Option<Place>>,
+    grads: GradientsParams,
+    pairs: Vec<Pair>,
+    /// Of the weights that are out.
+    leaves: HashMap<ParamId, Leaf>,
+    places: Places,
     error: Option<Error>,
 }
 
 impl TakeOut {
-    /// The index of this place's weight, or `None` if the step leaves the place alone.
-    fn index<const D: usize>(&mut self, param: &Param<Tensor<D>>) -> Option<usize> {
-        let listing = self.listings.get_mut(&param.id).expect("the census saw every parameter");
-        if !listing.is_stepped_in(param) {
-            return None;
+    /// Pairs a weight with its gradient, and says whether it must come out of this place.
+    fn pair<const D: usize>(&mut self, id: ParamId, weights: &Tensor<D>) -> bool {
+        let listing = self.listings.get_mut(&id).expect("the census saw every parameter");
+        if !listing.is_stepped_in(weights) {
+            return false;
         }
-        if let Some(&index) = self.indices.get(&param.id) {
-            return Some(index);
-        }
-        let (grad, name) = (self.given.remove::<D>(param.id)?, std::mem::take(&mut listing.name));
-        let weights = param.base().without_autodiff();
-        let device = self.device.get_or_insert_with(|| weights.device());
-        let fits = [&weights, &grad].iter().all(|tensor| tensor.device() == *device)
-            && grad.shape() == weights.shape();
-        let primitives = [weights, grad].map(Tensor::try_into_primitive::<Wgpu>);
-        let (true, [Ok(weights), Ok(grad)]) = (fits, primitives) else {
-            let problem = "it and its gradient must have one shape, \
-                           and be on one wgpu device with the other parameters";
-            self.error.get_or_insert(Error::Tensor { name, problem: problem.into() });
-            return None;
+        let Some(grad) = self.grads.remove::<D>(id) else { return self.leaves.contains_key(&id) };
+        let name = std::mem::take(&mut listing.name);
+        let is_shared = listing.places > 1 || !weights.can_mut();
+        let lazy =
+            [weights.clone().without_autodiff(), grad].map(Tensor::try_into_primitive::<Wgpu>);
+        let pair = match lazy {
+            [Ok(weights), Ok(grad)] if fit(&weights, &grad, self.pairs.first()) => {
+                Pair { id, name, weights, grad }
+            }
+            _ => {
+                let problem = "it and its gradient must have one shape, \
+                               and be on one wgpu device with the other parameters";
+                self.error.get_or_insert(Error::Tensor { name, problem: problem.into() });
+                return false;
+            }
         };
-        let index = self.names.len();
-        self.indices.insert(param.id, index);
-        self.names.push((param.id, name));
-        self.weights.push(weights);
-        self.grads.push(grad);
-        self.leaves.push(Leaf::Pending {
-            tracked: param.is_require_grad(),
-            distributed: param.is_autodiff() && param.is_distributed(),
-            checkpointing: param.gradient_checkpointing_strategy(),
-        });
-        Some(index)
+        if is_shared {
+            self.leaves.insert(id, Leaf::of(weights));
+        }
+        self.pairs.push(pair);
+        is_shared
     }
+}
+
+fn fit(weights: &Lazy, grad: &Lazy, first: Option<&Pair>) -> bool {
+    let device = first.map_or(weights, |first| &first.weights).client.device();
+    weights.shape == grad.shape
+        && weights.client.device() == device
+        && grad.client.device() == device
 }
 
 impl ModuleMapper for TakeOut {
     fn map_float<const D: usize>(&mut self, param: Param<Tensor<D>>) -> Param<Tensor<D>> {
-        let Some(index) = self.index(&param) else {
-            self.places.push_back(None);
-            return param;
-        };
-        // The module's own reference would count as a clone and force a copy.
-        // What stands in for it is lazy, so it costs Burn no operation and no memory.
+        // Clones of a `Param` share one reference to the tensor, so this is what makes them count.
         let (id, weights, mapper) = param.consume();
-        self.places.push_back(Some(Place { index, mapper: Box::new(mapper) }));
+        if !self.pair(id, &weights) {
+            self.places.push_back(None);
+            return Param::from_mapped_value(id, weights, mapper);
+        }
+        self.places.push_back(Some(Box::new(mapper)));
+        // What stands in for the weight is lazy, so it costs Burn no operation and no memory.
         let (device, shape) = (weights.device(), weights.shape());
         let dims = shape.dims::<D>();
         Param::uninitialized(id, move |device, _| Tensor::empty(dims, device), device, false, shape)
@@ -125,32 +146,21 @@ impl ModuleMapper for TakeOut {
 }
 
 struct PutBack {
-    places: VecDeque<Option<Place>>,
-    successors: Vec<Lazy>,
-    leaves: Vec<Leaf>,
+    places: Places,
+    leaves: HashMap<ParamId, Leaf>,
+    successors: HashMap<ParamId, Lazy>,
+    /// All places of a tied weight get one [`Tensor`], so that the backward pass sums their gradients.
+    made: HashMap<ParamId, Box<dyn Any>>,
 }
 
 impl ModuleMapper for PutBack {
     fn map_float<const D: usize>(&mut self, param: Param<Tensor<D>>) -> Param<Tensor<D>> {
         const SAME_WALK: &str = "a module maps its parameters in the same order each time";
-        let Some(Place { index, mapper }) = self.places.pop_front().expect(SAME_WALK) else {
-            return param;
-        };
-        let weights = match &self.leaves[index] {
-            Leaf::Made(weights) => weights.downcast_ref::<Tensor<D>>().expect(SAME_WALK).clone(),
-            &Leaf::Pending { tracked, distributed, checkpointing } => {
-                let mut weights = Tensor::from_primitive::<Wgpu>(self.successors[index].clone());
-                if let Some(strategy) = checkpointing {
-                    weights =
-                        Tensor::from_inner(weights).with_gradient_checkpointing_strategy(strategy);
-                }
-                weights = if tracked { weights.require_grad() } else { weights };
-                weights = if distributed { weights.set_distributed(param.id) } else { weights };
-                self.leaves[index] = Leaf::Made(Box::new(weights.clone()));
-                weights
-            }
-        };
+        let Some(mapper) = self.places.pop_front().expect(SAME_WALK) else { return param };
         let mapper = mapper.downcast::<ParamMapper<Tensor<D>>>().expect(SAME_WALK);
-        Param::from_mapped_value(param.id, weights, *mapper)
+        let id = param.id;
+        let make = || Box::new(self.leaves[&id].around::<D>(id, self.successors[&id].clone())) as _;
+        let weights = self.made.entry(id).or_insert_with(make).downcast_ref::<Tensor<D>>();
+        Param::from_mapped_value(id, weights.expect(SAME_WALK).clone(), *mapper)
     }
 }

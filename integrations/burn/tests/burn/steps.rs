@@ -278,3 +278,30 @@ fn a_gradient_of_another_shape_is_refused_and_the_rest_are_not_stepped() {
     assert_eq!(values(&pair), [[0.0; 6], RAMP].concat());
     assert!(pair.a.is_require_grad() && pair.b.is_require_grad());
 }
+
+#[test]
+fn a_graph_that_outlives_a_step_keeps_the_old_weights() {
+    let shared = shared();
+    let [a, b] = [(); 2].map(|()| Param::from_tensor(ramp(&shared.device)));
+    let (pair, input) = (Pair { a, b }, ramp(&shared.device).require_grad());
+    let mut optimizer = shared.fused(ascent(), &pair);
+    let loss = (pair.a.val() * input.clone()).sum();
+    let pair = step(&mut optimizer, pair, [(); 2].map(|()| Some(ramp(&shared.device))));
+    assert_eq!(optimizer.copies(), Copies { weights: 1, grads: 0 });
+    assert!(input.grad(&loss.backward()).unwrap().into_data().iter::<f32>().eq(RAMP));
+    assert_eq!(values(&pair), RAMP.map(|x| 2.0 * x).repeat(2));
+}
+
+#[test]
+fn a_module_can_be_stepped_on_another_thread() {
+    let shared = shared();
+    let (pair, device) = (Pair::zeros(&shared.device), &shared.device);
+    let mut optimizer = shared.fused(ascent(), &pair);
+    let both = || [(); 2].map(|()| Some(ramp(device)));
+    let clone = pair.a.val();
+    let pair = std::thread::scope(|scope| {
+        scope.spawn(|| step(&mut optimizer, pair, both())).join().unwrap()
+    });
+    assert_eq!(values(&step(&mut optimizer, pair, both())), RAMP.map(|x| 2.0 * x).repeat(2));
+    assert!(clone.into_data().iter::<f32>().eq([0.0; 6]));
+}
