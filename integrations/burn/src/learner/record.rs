@@ -22,6 +22,9 @@ use crate::FusedOptimizer;
 const ID: u64 = u64::from_be_bytes(*b"wgpu-opt");
 const FIELD: &str = "wgpu_optim";
 
+/// Burn refuses to read a tensor above 10 GiB, so a checkpoint is stored in parts.
+const PART_BYTES: usize = 1 << 24;
+
 /// The fused optimizer of one `Learner`.
 #[derive(Debug)]
 pub(super) struct Recorded<R> {
@@ -112,8 +115,7 @@ impl<R: Rule + Serialize + 'static> DynOptimizer for Hook<R> {
         let bytes = self.0.optimizer().inner().to_bytes().block_on();
         let bytes =
             bytes.unwrap_or_else(|error| panic!("cannot save the fused optimizer: {error}"));
-        let shape = [bytes.len()];
-        out.push_tensor(prefix, FIELD, TensorData::from_bytes_vec(bytes, shape, DType::U8));
+        write_parts(&bytes, prefix, out);
     }
 
     fn state_unflatten(
@@ -123,8 +125,38 @@ impl<R: Rule + Serialize + 'static> DynOptimizer for Hook<R> {
         source: &mut StateSource,
         _device: &Device,
     ) -> Option<DynState> {
-        let restored = self.0.restore(source.take_tensor(prefix, FIELD)?.as_bytes().to_vec());
+        let restored = self.0.restore(read_parts(prefix, source));
         restored.unwrap_or_else(|error| panic!("cannot resume the fused optimizer: {error}"));
         Some(self.0.next_version())
+    }
+}
+
+fn write_parts(bytes: &[u8], prefix: &str, out: &mut StateSink) {
+    for (index, part) in bytes.chunks(PART_BYTES).enumerate() {
+        let data = TensorData::from_bytes_vec(part.to_vec(), [part.len()], DType::U8);
+        out.push_tensor(prefix, &format!("{FIELD}.{index}"), data);
+    }
+}
+
+fn read_parts(prefix: &str, source: &mut StateSource) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    for part in (0..).map_while(|index| source.take_tensor(prefix, &format!("{FIELD}.{index}"))) {
+        bytes.extend_from_slice(part.as_bytes());
+    }
+    bytes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_checkpoint_of_several_parts_comes_back_whole() {
+        let bytes: Vec<_> = (0..2 * PART_BYTES + 5).map(|index| (index % 251) as u8).collect();
+        let (mut sink, mut source) = (StateSink::default(), StateSource::default());
+        write_parts(&bytes, "7", &mut sink);
+        assert_eq!(sink.tensors.len(), 3);
+        sink.tensors.into_iter().for_each(|(name, data)| source.insert_tensor(name, data));
+        assert!(read_parts("7", &mut source) == bytes);
     }
 }
