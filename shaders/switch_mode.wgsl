@@ -4,7 +4,7 @@ fn visit(tile: Tile, work: Work, place: Place) {
     let old = load_weights(tile, place);
     let stored = load_state(tile, place);
     let rng = rng_at(tile, work.params, place);
-    var weights = old;
+    var weights: StoredWeights = old;
     for (var v = 0u; v < VECS; v++) {
         let bits = get_weights(tile, old, v);
         let p = finite_or_zero(tile, bits);
