@@ -5,7 +5,7 @@ use std::num::NonZero;
 
 use wgpu::{BufferBindingType, BufferUsages, CommandEncoder};
 
-use super::backend::{Backend, Command, Upload};
+use super::backend::{Backend, Command};
 use super::buffer::Region;
 use super::download::Download;
 use super::guard::{if_ready, is_lost};
@@ -258,7 +258,8 @@ impl Backend for Gpu {
         self.download_staged(regions, sink).await
     }
 
-    fn upload(&self, total: u64) -> Result<impl Upload<wgpu::Buffer>> {
+    #[expect(refining_impl_trait, reason = "only a named type shows that its futures are `Send`")]
+    fn upload(&self, total: u64) -> Result<Uploader<'_>> {
         Uploader::new(self, total)
     }
 
