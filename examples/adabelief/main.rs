@@ -1,4 +1,4 @@
-//! A rule from outside the crate, held to the conformance suite: `cargo run --release --example lion`.
+//! A rule from outside the crate, held to the conformance suite: `cargo run --release --example adabelief`.
 
 mod rule;
 
@@ -9,7 +9,7 @@ use wgpu_optim::{Blocking, Gpu, verify};
 fn main() -> wgpu_optim::Result<ExitCode> {
     let gpu = Gpu::open().block_on()?;
     let mut outcome = ExitCode::SUCCESS;
-    for case in verify::cases(rule::Lion::default()) {
+    for case in verify::cases(rule::AdaBelief::default()) {
         let fault = case.run(&gpu).block_on()?.fault();
         println!("{:24} {}", case.name, fault.as_deref().unwrap_or("ok"));
         if fault.is_some() {
