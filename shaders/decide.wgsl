@@ -5,9 +5,10 @@
 // Above this, the squares that a rule forms could overflow.
 const LARGEST_NORM = 1e18f;
 
-// The verdict on this table's lists of rows. It also makes the next check start afresh.
-fn take_list_fault() -> u32 {
+// Marks this table as measured, and returns what is wrong with its lists of rows.
+fn close_header() -> u32 {
     var header = load_header(0u);
+    header.measuring = status.measuring;
     let fault = max(max(header.repeated_row, header.row_out_of_range), header.count_too_large);
     header.repeated_row = 0u;
     header.row_out_of_range = 0u;
@@ -22,10 +23,12 @@ fn add_part(sums: Sums, is_first: bool) {
         status.sums = Sums();
         status.measured_parts = 0u;
         status.list_fault = 0u;
+        status.measuring += 1u;
+        status.restarts = load_options(0u).restarts;
     }
     status.sums += sums;
     status.measured_parts += 1u;
-    status.list_fault = max(status.list_fault, take_list_fault());
+    status.list_fault = max(status.list_fault, close_header());
     if status.list_fault != 0u {
         // Only the sums reach the other ranks of a sharded step, and this makes them skip too.
         status.sums[LARGE] = 0x1p100f;
@@ -48,7 +51,7 @@ fn adapt_loss_scale(options: Options, overflowed: bool) {
 
 fn skip_reason(options: Options) -> u32 {
     let after_clipping = select(status.norm, min(status.norm, bitcast<u32>(options.clip)), CLIP != CLIP_NOTHING);
-    if status.measured_parts != options.parts {
+    if status.measured_parts != options.parts || status.restarts != options.restarts {
         return SKIP_NOT_MEASURED;
     } else if status.list_fault != 0u {
         return status.list_fault;
@@ -60,7 +63,7 @@ fn skip_reason(options: Options) -> u32 {
     return 0u;
 }
 
-fn judge() {
+fn decide_step() {
     let options = load_options(0u);
     status.step_scale = status.loss_scale;
     status.overflowed = u32(status.sums[NOT_FINITE] > 0.0);
@@ -78,6 +81,7 @@ fn judge() {
     }
     status.partner_overflowed = 0u;
     status.measured_parts = 0u;
+    status.decided = status.measuring;
 }
 
 @compute @workgroup_size(THREADS)
@@ -93,7 +97,7 @@ fn decide(@builtin(local_invocation_index) thread: u32) {
     if (params.flags & ENDS_STEP) != 0u {
         status.steps += 1u;
         if CHECKED {
-            judge();
+            decide_step();
         }
     }
 }

@@ -62,9 +62,13 @@ fn prepare_tensors(
     let group = load_group(group_at);
     var counter = counters[tensor.counter];
 
-    // Either of these means that an encoder was dropped, or submitted out of order.
     let stepping = (dispatch.flags & STEPS) != 0u;
-    let misordered = counter.remaps != tensor.remaps || (stepping && counter.evaluation_mix != 0.0);
+    let previous = load_step_params(tensor.step_params);
+    let measuring = load_header(0u).measuring;
+    // Each of these means that an encoder was dropped, or submitted out of order.
+    let undecided = CHECKED && status.skip_reason != SKIP_NOT_MEASURED
+        && (measuring != status.decided || measuring == previous.applied);
+    let misordered = counter.remaps != tensor.remaps || (stepping && (undecided || counter.evaluation_mix != 0.0));
     if misordered {
         status.misordered = 1u;
     }
@@ -74,7 +78,8 @@ fn prepare_tensors(
     params.applies = params.follows && tensor.has_grad && !group.frozen;
     params.zeroes_grad = stepping;
     params.average_started = counter.average_started != 0u;
-    params.refreshes = !stepping || !load_step_params(tensor.step_params).has_run;
+    params.refreshes = !stepping || !previous.has_run;
+    params.applied = select(previous.applied, measuring, stepping && !misordered);
     params.has_run = true;
     params.average_gain = options.average_gain;
     params.noise_key = tensor.noise_key;

@@ -26,7 +26,7 @@ use crate::spec::rule::interface::Rule;
 /// A rule's state for a set of named tensors, and the kernels that step them.
 ///
 /// The caller owns the weights and gradients. Nothing in a step waits for the
-/// GPU or reads back, and a recorded step changes nothing until it is submitted.
+/// GPU or reads back, and a recorded step changes nothing on the GPU until it is submitted.
 #[derive(Debug)]
 pub struct Optimizer<R, D: Backend = Gpu> {
     pub(crate) id: u64,
@@ -43,6 +43,8 @@ pub struct Optimizer<R, D: Backend = Gpu> {
     /// As of the latest recorded step, which had this many `Bindings`.
     pub(crate) hyperparameters: Hyperparameters<D>,
     pub(crate) parts: u32,
+    /// How many steps have been cancelled or started over. The GPU tells their sums from a new step's by it.
+    pub(crate) restarts: u32,
     /// Whether the config may have changed since then.
     pub(crate) edited: bool,
     /// How often `Bindings` may have gone stale.
@@ -123,7 +125,7 @@ impl<R: Rule, D: Backend> Optimizer<R, D> {
             ..Status::default()
         };
         let status = bytemuck::bytes_of(&status);
-        let words = encode(&config, 1, &[]);
+        let words = encode(&config, 1, 0, &[]);
         let tensors = std::mem::take(&mut config.tensors);
         let mut optimizer = Self {
             id: unique_id(),
@@ -141,6 +143,7 @@ impl<R: Rule, D: Backend> Optimizer<R, D> {
             pipelines,
             config,
             parts: 1,
+            restarts: 0,
             edited: false,
             changes: 0,
             open_step: OpenStep::default(),

@@ -51,8 +51,9 @@ impl Status {
 
     fn report(&self, checked: bool) -> Result<Report> {
         if self.misordered != 0 {
-            let problem = "a step left some tensors out, because it ran before the encoder with \
-                           their `record_remap` or `record_train_mode` was submitted";
+            let problem = "a step left some tensors out, because it ran before an encoder that \
+                           was recorded earlier (with `record_apply`, `record_remap` or \
+                           `record_train_mode`) had been submitted";
             return Err(Error::Invalid(problem.into()));
         }
         Ok(Report {

@@ -92,7 +92,7 @@ impl<R: Rule, D: Backend> Optimizer<R, D> {
             return Ok(());
         }
         self.validate_hyperparameters()?;
-        let words = encode(&self.config, parts, &self.column_lr);
+        let words = encode(&self.config, parts, self.restarts, &self.column_lr);
         if words != self.hyperparameters.words {
             let layout = &self.pipelines.hyperparameter_layout;
             self.hyperparameters = Hyperparameters::new(&self.backend, layout, words)?;

@@ -60,12 +60,12 @@ impl<R: Rule, D: Backend> Optimizer<R, D> {
         encoder: &mut D::Encoder,
         bindings: &Bindings<D>,
     ) -> Result<()> {
-        let mut parts = self.open_step.parts.clone();
         if self.open_step.decided {
             self.require_no_open_step("measure")?;
-        } else if parts.iter().any(|part| part.id == bindings.0.id) {
-            parts.clear();
+        } else if self.open_step.parts.iter().any(|part| part.id == bindings.0.id) {
+            self.cancel_step();
         }
+        let mut parts = self.open_step.parts.clone();
         let job = if parts.is_empty() { Job::MeasureFirst } else { Job::MeasureLater };
         if job == Job::MeasureLater {
             self.require_same_frozen()?;
@@ -113,7 +113,9 @@ impl<R: Rule, D: Backend> Optimizer<R, D> {
 
     /// Forgets a step that has been measured and not applied in full. Drop its encoders too.
     pub fn cancel_step(&mut self) {
-        self.open_step = OpenStep::default();
+        if !std::mem::take(&mut self.open_step).parts.is_empty() {
+            (self.restarts, self.edited) = (self.restarts.wrapping_add(1), true);
+        }
     }
 
     /// Records a step of this optimizer and one of `other`, whose gradients come from the same

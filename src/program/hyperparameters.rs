@@ -12,8 +12,8 @@ use crate::spec::rule::interface::Rule;
 /// A slower average remembers its last rounding, and pairing would bias it.
 const SLOWEST_PAIRED_DECAY: f64 = 0.96;
 
-/// `parts` is the number of `Bindings` in the step.
-pub fn encode<R: Rule>(config: &Config<R>, parts: u32, column_lr: &[f32]) -> Vec<u32> {
+/// `parts` and `restarts` are those of [`records::Options`].
+pub fn encode<R: Rule>(config: &Config<R>, parts: u32, restarts: u32, column_lr: &[f32]) -> Vec<u32> {
     let mut groups: Vec<_> =
         config.groups.iter().map(|group| encode_group(group, &config.options)).collect();
     let group_words = groups.iter().map(Vec::len).max().unwrap_or(0);
@@ -30,6 +30,7 @@ pub fn encode<R: Rule>(config: &Config<R>, parts: u32, column_lr: &[f32]) -> Vec
         min_scale: dynamic.min_scale as f32,
         growth_interval: dynamic.growth_interval,
         parts,
+        restarts,
         group_words: group_words as u32,
         column_lr: records::Options::WORDS + (groups.len() * group_words) as u32,
     };

@@ -30,7 +30,13 @@ record! {
         partner_overflowed: u32,
         /// Set for good when a step meets state that a dropped encoder should have changed.
         misordered: u32,
+        /// A number for each measuring of a step: that of the latest one begun, and of the latest decided.
+        measuring: u32,
+        decided: u32,
+        /// `Options::restarts` as the measuring began.
+        restarts: u32,
         padding: u32,
+        more_padding: u32,
     }
 
     /// What one tensor has on the GPU besides its moments. It is there because skipping is decided there.
@@ -56,6 +62,8 @@ record! {
         growth_interval: u32,
         /// How many `Bindings` the step has.
         parts: u32,
+        /// How many steps have been cancelled or started over.
+        restarts: u32,
         group_words: u32,
         /// Where the column rates start.
         column_lr: u32,
@@ -86,6 +94,8 @@ record! {
         row_out_of_range: u32,
         count_too_large: u32,
         checks: u32,
+        /// The latest `Status::measuring` that this table took part in.
+        measuring: u32,
     }
 
     struct DispatchParams {
@@ -131,6 +141,8 @@ record! {
         /// Whether every row's copy is written, selected or not.
         refreshes: Flag,
         has_run: Flag,
+        /// The latest `Header::measuring` that the tensor was stepped for.
+        applied: u32,
         sums_lines_again: Flag,
         pairs_noise: Flag,
         noise_key: u32,
