@@ -61,6 +61,11 @@ fn prepare_tensors(
     let group_at = OPTIONS_WORDS + tensor.group * options.group_words;
     let group = load_group(group_at);
     var counter = counters[tensor.counter];
+    if (dispatch.flags & COUNTS_REMAP) != 0u {
+        // After a remap that never ran, the count stays behind for good.
+        counters[tensor.counter].remaps += u32(counter.remaps == tensor.remaps);
+        return;
+    }
 
     let stepping = (dispatch.flags & STEPS) != 0u;
     let previous = load_step_params(tensor.step_params);

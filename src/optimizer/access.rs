@@ -64,14 +64,17 @@ impl<R: Rule, D: Backend> Optimizer<R, D> {
     /// gives, such as NaN or a negative square, are refused.
     pub async fn write_state(&mut self, name: &str, state: &TensorState) -> Result<()> {
         let tensor = self.names.index(name)?;
+        // A remap that is still to run would overwrite it.
+        self.read_counters(&[tensor]).await?;
         let (shape, rule) = (&self.config.tensors[tensor].shape, self.rule_of(tensor));
         let moments = &rule.signature.moments;
         let lens: Vec<_> =
             moments.iter().map(|moment| rule.signature.len(moment.scope, shape)).collect();
-        if !state.moments.iter().map(|values| values.len() as u64).eq(lens.iter().copied()) {
+        let given: Vec<_> = state.moments.iter().map(|values| values.len() as u64).collect();
+        if given != lens {
             return Err(Error::tensor(
                 name,
-                format!("its state is {} moments of {lens:?} elements", lens.len()),
+                format!("its moments must have the lengths {lens:?}, but have {given:?}"),
             ));
         }
         let (mut elements, mut scalars, mut lines) = (Vec::new(), Vec::new(), Vec::new());

@@ -1,19 +1,17 @@
 //! Adding, removing and remapping tensors in a live optimizer.
 
 use std::collections::BTreeMap;
-use std::mem::offset_of;
 
 use super::bind::{Buffers, check_overlaps, check_view};
 use super::facade::Optimizer;
 use super::runner::Runner;
 use super::state::{Fills, Tag, TensorEntry, range_of};
 use crate::gpu::backend::Backend;
-use crate::gpu::buffer::{Region, Usage};
+use crate::gpu::buffer::Usage;
 use crate::gpu::view::View;
 use crate::program::plan::builder::Job;
 use crate::program::plan::passes::require_whole_rows;
 use crate::program::plan::remap::{plan_gather, plan_remap};
-use crate::program::records::Counter;
 use crate::program::span::{BufferId, Claim, Role};
 use crate::program::state::placement::Request;
 use crate::spec::config::TensorSpec;
@@ -155,7 +153,9 @@ impl<R: Rule, D: Backend> Optimizer<R, D> {
     /// count is kept. The weights are the caller's; [`record_gather`](Self::record_gather) moves them alike.
     ///
     /// Unlike a step, this changes the optimizer at once: the tensor has its new shape, and its
-    /// older `Bindings` are refused. The encoder must be submitted before the tensor's next step.
+    /// older `Bindings` are refused. The encoder must be submitted before the tensor's next step,
+    /// even if a later call fails. If it is dropped, the state is lost: the tensor is no longer
+    /// stepped, and reports and saves are errors. A call that fails changes nothing.
     pub fn record_remap(
         &mut self,
         encoder: &mut D::Encoder,
@@ -179,14 +179,12 @@ impl<R: Rule, D: Backend> Optimizer<R, D> {
         let reserved = self.state.reserve(&self.backend, &[request])?;
         let places = [(&old.shape, &entry.placement), (&new.shape, &reserved.placements[0])];
         places.iter().try_for_each(|(_, placement)| require_whole_rows(old, placement))?;
-        let mut program =
-            plan_remap(&self.pipelines.options, entry.rule, places, Buffers::new().span(sources))?;
-        // The GPU's count of remaps is copied from the table, so a step can tell if this never ran.
-        let remaps_at = 4 * program.table.len() as u64;
-        program.table.push(entry.remaps.wrapping_add(1));
+        let span = Buffers::new().span(sources);
+        let program = plan_remap(&self.pipelines.options, entry.rule, places, span, entry.remaps)?;
         let state_buffer = |id| self.state.buffer_or_reserved(&reserved, id);
         let runner = Runner::new(&self.backend, program, |id| match id {
             BufferId::State(buffer) => state_buffer(buffer).clone(),
+            BufferId::Status => self.status.clone(),
             _ => sources.buffer.clone(),
         })?;
         runner.make_ready(&self.backend, &self.pipelines, Job::Remap)?;
@@ -212,14 +210,6 @@ impl<R: Rule, D: Backend> Optimizer<R, D> {
                 bytes.start,
             );
         }
-        let remaps = Region { buffer: runner.table(), bytes: remaps_at..remaps_at + 4 };
-        let Region { buffer, bytes } = self.state.region(entry.placement.counter_range());
-        self.backend.record_copy(
-            encoder,
-            remaps,
-            buffer,
-            bytes.start + offset_of!(Counter, remaps) as u64,
-        );
 
         self.config.tensors[index] = new;
         let placement = self.state.commit(reserved).remove(0);
@@ -234,7 +224,7 @@ impl<R: Rule, D: Backend> Optimizer<R, D> {
     /// array that goes with a [remap](Self::record_remap). `new` has one row for each of `sources`.
     ///
     /// A source of `row` or [`fresh(row)`](crate::fresh) copies that old row. One that names no old row
-    /// leaves the new row as it is. The views have one type, and must not overlap.
+    /// leaves the new row as it is: write both its weights and its average. The views have one type, and must not overlap.
     pub fn record_gather(
         &self,
         encoder: &mut D::Encoder,

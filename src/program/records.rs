@@ -280,6 +280,8 @@ flags! {
     AFTER_ROWS = 7,
     /// `gather` is for weights.
     NEGATIVE_SOURCES = 8,
+    /// `prepare` only counts a remap.
+    COUNTS_REMAP = 9,
 }
 
 /// The rows that a thread of `lines/band.wgsl` sums together.

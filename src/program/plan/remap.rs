@@ -1,10 +1,10 @@
 //! Plans the gathering of rows into a new order and length.
 
-use super::builder::{Builder, Job, Program};
+use super::builder::{Builder, Job, Program, params};
 use super::cut::{Chunk, Cutter, pieces};
 use crate::program::kernel::options::KernelOptions;
-use crate::program::kernel::variant::{Pass, Variant};
-use crate::program::records::{self, NEGATIVE_SOURCES, RowLayout};
+use crate::program::kernel::variant::{Kernel, Pass, Variant};
+use crate::program::records::{self, COUNTS_REMAP, NEGATIVE_SOURCES, RowLayout, Tensor};
 use crate::program::span::{BufferId, Role, Selection, Span, StateKind};
 use crate::program::state::codec::Plane;
 use crate::program::state::placement::{Placement, Segment, rows_to_fill};
@@ -14,7 +14,7 @@ use crate::spec::rule::signature::Scope;
 use crate::spec::shape::Shape;
 
 /// Some rows of an array, from `first_row` on.
-struct Part {
+struct RowRange {
     first_row: u64,
     span: Span,
 }
@@ -25,9 +25,9 @@ struct Gatherer<'a> {
     chunks: Vec<Chunk>,
 }
 
-impl Gatherer<'_> {
+impl<'a> Gatherer<'a> {
     /// Fills the rows of `new` whose sources are in `old`.
-    fn copy_rows(&mut self, old: &Part, new: &Part, columns: u64) -> Result<()> {
+    fn copy_rows(&mut self, old: &RowRange, new: &RowRange, columns: u64) -> Result<()> {
         if old.span.len == 0 || new.span.len == 0 {
             return Ok(());
         }
@@ -57,7 +57,7 @@ impl Gatherer<'_> {
             let ((buffer, start), elements) = (segment.start(plane), &segment.elements);
             let len = plane.bytes(elements.end - elements.start) / dtype.size();
             let span = Span { buffer: BufferId::State(buffer), start, len, dtype };
-            Part { first_row: elements.start / columns, span }
+            RowRange { first_row: elements.start / columns, span }
         });
         self.copy_rows(&old, &new, plane.bytes(columns) / dtype.size())
     }
@@ -104,7 +104,7 @@ impl Gatherer<'_> {
         }
     }
 
-    fn finish(self, flags: u32) -> Result<Program> {
+    fn into_builder(self, flags: u32) -> Result<Builder<'a>> {
         let mut builder = Builder::new(self.options);
         builder.add_pass(
             |_| &[Job::Remap],
@@ -112,16 +112,18 @@ impl Gatherer<'_> {
             self.chunks,
             |_, _| records::Chunk::default(),
         )?;
-        builder.finish()
+        Ok(builder)
     }
 }
 
 /// Gathers a tensor's state from its old shape and place into its new ones, which hold fresh state.
+/// It has had `remaps` remaps before this one.
 pub fn plan_remap(
     options: &KernelOptions,
     rule_index: usize,
     [old, new]: [(&Shape, &Placement); 2],
     sources: Span,
+    remaps: u32,
 ) -> Result<Program> {
     let (rule, columns) = (&options.rules[rule_index], old.0.columns());
     let mut gatherer = Gatherer { options, sources, chunks: vec![] };
@@ -140,7 +142,7 @@ pub fn plan_remap(
     }
     for scope in [Scope::Row, Scope::Column] {
         let part = |(shape, placement): (_, &Placement)| {
-            Some(Part { first_row: 0, span: placement.line_span(&rule.signature, shape, scope)? })
+            Some(RowRange { first_row: 0, span: placement.line_span(&rule.signature, shape, scope)? })
         };
         if let (Some(per_row), Some(old), Some(new)) =
             (rule.signature.len_per_row(scope, old.0), part(old), part(new))
@@ -148,7 +150,11 @@ pub fn plan_remap(
             gatherer.copy_rows(&old, &new, per_row)?;
         }
     }
-    gatherer.finish(0)
+    let (mut builder, (counters, counter)) = (gatherer.into_builder(0)?, old.1.counter);
+    let tensor = builder.push(&[Tensor { counter: counter as u32, remaps, ..Tensor::default() }]);
+    let count = params(builder.push(&[tensor]), 1, COUNTS_REMAP);
+    builder.add_small(&[Job::Remap], Kernel::Prepare(rule_index), count, 1, Some(counters))?;
+    builder.finish()
 }
 
 /// Gathers rows of `columns` from one of the caller's views into another.
@@ -159,8 +165,8 @@ pub fn plan_gather(
 ) -> Result<Program> {
     // Any type of the right size will do, since the bits are only moved.
     let dtype = if old.dtype.size() == 4 { Dtype::F32 } else { Dtype::Bf16 };
-    let [old, new] = [old, new].map(|span| Part { first_row: 0, span: Span { dtype, ..span } });
+    let [old, new] = [old, new].map(|span| RowRange { first_row: 0, span: Span { dtype, ..span } });
     let mut gatherer = Gatherer { options, sources, chunks: vec![] };
     gatherer.copy_rows(&old, &new, columns)?;
-    gatherer.finish(NEGATIVE_SOURCES)
+    gatherer.into_builder(NEGATIVE_SOURCES)?.finish()
 }
