@@ -123,9 +123,11 @@ impl Checkpoint {
         }
         for ((tensor, _), counter) in found.iter().zip(&counters) {
             optimizer.write_counter(&mut upload, *tensor, 0, bytemuck::bytes_of(counter)).await?;
+            if counter.evaluation_mix != 0.0 {
+                optimizer.in_eval_mode.insert(optimizer.config.tensors[*tensor].name.clone());
+            }
         }
         upload.flush().await?;
-        optimizer.in_eval_mode = counters.iter().any(|counter| counter.evaluation_mix != 0.0);
         Ok(optimizer)
     }
 

@@ -1,6 +1,6 @@
 //! The `Optimizer` type, and building one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::mem::offset_of;
 use std::sync::Arc;
 
@@ -52,7 +52,8 @@ pub struct Optimizer<R, D: Backend = Gpu> {
     pub(crate) open_step: OpenStep<D>,
     /// The ids of the latest `Bindings` that were found fit to share a step.
     pub(crate) compatible: Vec<u64>,
-    pub(crate) in_eval_mode: bool,
+    /// The tensors whose weights are those to evaluate.
+    pub(crate) in_eval_mode: HashSet<String>,
 }
 
 /// A step that has been measured, and not yet applied in full.
@@ -148,7 +149,7 @@ impl<R: Rule, D: Backend> Optimizer<R, D> {
             changes: 0,
             open_step: OpenStep::default(),
             compatible: vec![],
-            in_eval_mode: false,
+            in_eval_mode: HashSet::new(),
         };
         (0..optimizer.group_rules.len())
             .try_for_each(|group| optimizer.rule_for(group, 1).map(drop))?;

@@ -167,7 +167,7 @@ impl<R: Rule, D: Backend> Optimizer<R, D> {
     }
 
     /// Replaces the weights of [schedule-free](crate::ScheduleFreeAdam) tensors with those to
-    /// evaluate, and refreshes their copies. Steps are refused until
+    /// evaluate, and refreshes their copies. Their steps are refused until
     /// [`record_train_mode`](Self::record_train_mode). It leaves other rules' weights alone.
     pub fn record_eval_mode(
         &mut self,
@@ -175,8 +175,11 @@ impl<R: Rule, D: Backend> Optimizer<R, D> {
         bindings: &Bindings<D>,
     ) -> Result<()> {
         self.record_between_steps(encoder, bindings, Job::EvalMode)?;
-        self.in_eval_mode =
-            self.config.groups.iter().any(|group| group.rule.evaluation_mix() != 0.0);
+        for (tag, _) in &bindings.0.tensors {
+            if self.config.groups[self.group_of(&tag.name)?].rule.evaluation_mix() != 0.0 {
+                self.in_eval_mode.insert(tag.name.clone());
+            }
+        }
         Ok(())
     }
 
@@ -187,7 +190,9 @@ impl<R: Rule, D: Backend> Optimizer<R, D> {
         bindings: &Bindings<D>,
     ) -> Result<()> {
         self.record_between_steps(encoder, bindings, Job::TrainMode)?;
-        self.in_eval_mode = false;
+        for (tag, _) in &bindings.0.tensors {
+            self.in_eval_mode.remove(&tag.name);
+        }
         Ok(())
     }
 
@@ -213,7 +218,7 @@ impl<R: Rule, D: Backend> Optimizer<R, D> {
 
     fn ready_whole_step(&mut self, bindings: &Bindings<D>) -> Result<()> {
         self.require_no_open_step("record another step")?;
-        self.require_train_mode()?;
+        self.require_train_mode(&bindings.0)?;
         self.ready(bindings, &[], 1)
     }
 
@@ -221,8 +226,8 @@ impl<R: Rule, D: Backend> Optimizer<R, D> {
     fn ready(&mut self, Bindings(bound): &Bindings<D>, jobs: &[Job], parts: u32) -> Result<()> {
         self.backend.check_earlier_calls()?;
         bound.check_current(self.id, self.changes)?;
-        if jobs.contains(&Job::MeasureFirst) {
-            self.require_train_mode()?;
+        if jobs.contains(&Job::MeasureFirst) || jobs.contains(&Job::MeasureLater) {
+            self.require_train_mode(bound)?;
         }
         self.upload_hyperparameters(parts)?;
         jobs.iter()
@@ -239,13 +244,13 @@ impl<R: Rule, D: Backend> Optimizer<R, D> {
         }
     }
 
-    fn require_train_mode(&self) -> Result<()> {
-        if self.in_eval_mode {
-            let problem =
-                "the weights are those to evaluate: call `record_train_mode` before a step";
-            return Err(Error::Invalid(problem.into()));
+    fn require_train_mode(&self, bound: &Bound<D>) -> Result<()> {
+        if self.in_eval_mode.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        let found = bound.tensors.iter().find(|(tag, _)| self.in_eval_mode.contains(&tag.name));
+        let problem = "is in evaluation mode: call `record_train_mode` before a step";
+        found.map_or(Ok(()), |(tag, _)| Err(Error::tensor(&tag.name, problem)))
     }
 
     /// A group that thawed within a step would be stepped with gradients that were never checked.

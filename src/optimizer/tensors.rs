@@ -133,6 +133,7 @@ impl<R: Rule, D: Backend> Optimizer<R, D> {
         self.require_no_open_step("remove a tensor")?;
         let index = self.names.remove(name)?;
         self.retire(index, "was removed");
+        self.in_eval_mode.remove(name);
         self.config.tensors.remove(index);
         self.state.tensors.remove(index);
         self.state.release_unused();
