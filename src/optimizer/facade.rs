@@ -52,6 +52,8 @@ pub struct Optimizer<R, D: Backend = Gpu> {
     pub(crate) open_step: OpenStep<D>,
     /// The ids of the latest `Bindings` that were found fit to share a step.
     pub(crate) compatible: Vec<u64>,
+    /// The ids of the `Bindings` of the latest step, while their gradient norms can still be reported.
+    pub(crate) latest_step: Vec<u64>,
     /// The tensors whose weights are those to evaluate.
     pub(crate) in_eval_mode: HashSet<String>,
 }
@@ -149,6 +151,7 @@ impl<R: Rule, D: Backend> Optimizer<R, D> {
             changes: 0,
             open_step: OpenStep::default(),
             compatible: vec![],
+            latest_step: vec![],
             in_eval_mode: HashSet::new(),
         };
         (0..optimizer.group_rules.len())

@@ -103,6 +103,7 @@ impl<R: Rule, D: Backend> Optimizer<R, D> {
             bindings.0.runner.make_ready(&self.backend, &self.pipelines, Job::Apply)?;
         } else {
             self.ready(bindings, &[Job::Decide, Job::Apply], count)?;
+            self.latest_step = self.open_step.parts.iter().map(|part| part.id).collect();
             self.record_job(encoder, &bindings.0, Job::Decide);
         }
         self.record_job(encoder, &bindings.0, Job::Apply);
@@ -219,7 +220,9 @@ impl<R: Rule, D: Backend> Optimizer<R, D> {
     fn ready_whole_step(&mut self, bindings: &Bindings<D>) -> Result<()> {
         self.require_no_open_step("record another step")?;
         self.require_train_mode(&bindings.0)?;
-        self.ready(bindings, &[], 1)
+        self.ready(bindings, &[], 1)?;
+        self.latest_step.push(bindings.0.id);
+        Ok(())
     }
 
     /// Does all that can fail before some jobs are recorded, in a step of this many `Bindings`.
@@ -230,6 +233,7 @@ impl<R: Rule, D: Backend> Optimizer<R, D> {
             self.require_train_mode(bound)?;
         }
         self.upload_hyperparameters(parts)?;
+        self.latest_step.clear();
         jobs.iter()
             .try_for_each(|&job| bound.runner.make_ready(&self.backend, &self.pipelines, job))
     }
