@@ -10,13 +10,15 @@ use crate::spec::options::Group;
 use crate::spec::rule::interface::Rule;
 
 impl<R: Rule, D: Backend> Optimizer<R, D> {
-    /// Sets the learning rate of every group, for steps recorded from now on.
+    /// Sets the learning rate of every group, for steps recorded from now on, and puts
+    /// the [factor](Self::set_lr_factor) back to 1.
     ///
     /// If the groups' rates differ, this is an error: a schedule for them is [`set_lr_factor`](Self::set_lr_factor).
     pub fn set_lr(&mut self, lr: f64) -> Result<()> {
         Domain::NotNegative.check("lr", lr)?;
         self.config.require_one_rate("set_lr")?;
         self.groups_mut().iter_mut().for_each(|group| group.lr = lr);
+        self.config.options.lr_factor = 1.0;
         Ok(())
     }
 

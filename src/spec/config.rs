@@ -117,18 +117,24 @@ impl<R: Rule> Config<R> {
         self
     }
 
-    /// Sets the group's learning rate.
+    /// Sets the group's learning rate. Where that is every group's, as in a checkpoint's
+    /// config, it also puts the [factor](Self::lr_factor) back to 1.
     pub fn lr(mut self, lr: f64) -> Self {
-        if self.edits_all_groups
-            && let Err(error) = self.require_one_rate("lr")
-        {
-            self.mistake = Some(error.to_string());
+        if self.edits_all_groups {
+            self.mistake = self.require_one_rate("lr").err().map(|e| e.to_string()).or(self.mistake);
+            self.options.lr_factor = 1.0;
         }
         self.edit_groups(|group| group.lr = lr)
     }
 
     /// Sets the group's weight decay.
-    pub fn weight_decay(self, decay: WeightDecay) -> Self {
+    pub fn weight_decay(mut self, decay: WeightDecay) -> Self {
+        let differs = |group: &Group<R>| group.weight_decay != self.groups[0].weight_decay;
+        if self.edits_all_groups && self.groups.iter().any(differs) {
+            let mistake = "`weight_decay` would give one decay to groups whose decays differ: \
+                           set each through `groups_mut`";
+            self.mistake = Some(mistake.into());
+        }
         self.edit_groups(|group| group.weight_decay = decay)
     }
 
