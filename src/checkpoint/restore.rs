@@ -70,7 +70,7 @@ impl Checkpoint {
                 Some(saved) => *spec = saved,
                 None if config.groups.len() == 1 => {}
                 None => {
-                    let problem = "is new, and there are several groups: add it to `config()` and call `restore`";
+                    let problem = "is new, and there are several groups: load without it, and call `add_tensor`";
                     return Err(Error::tensor(&spec.name, problem));
                 }
             }

@@ -4,8 +4,10 @@ use super::arrays::{Array, file_dtype};
 use super::open::{Checkpoint, SavedTensor};
 use super::source::Reader;
 use crate::gpu::backend::Backend;
+use crate::gpu::buffer::Usage;
 use crate::gpu::transfer::{check_writable, write_views};
 use crate::gpu::view::{Param, View};
+use crate::optimizer::bind::check_view;
 use crate::program::plan::cut::pieces;
 use crate::program::span::Role;
 use crate::spec::dtype::Dtype;
@@ -30,16 +32,19 @@ impl Checkpoint {
         let mut fills = Vec::new();
         for (param, saved) in params.iter().zip(matches) {
             let Some(saved) = saved.map(|index| &self.tensors[index]) else { continue };
+            if saved.listing.average_started && param.view(Role::Average).is_none() {
+                let problem = "has a saved moving average: give its `Param` an `average` view, \
+                               or call `restart_averages` first";
+                return Err(Error::tensor(param.name(), problem));
+            }
             for (role, view) in param
                 .roles()
                 .filter(|(role, _)| matches!(role, Role::Weights | Role::Copy | Role::Average))
             {
-                let fits = role.dtypes().contains(&view.dtype) && view.len == saved.listing.len;
-                check_writable(view)
-                    .and(if fits { Ok(()) } else { Err("has the wrong type or length".into()) })
-                    .map_err(|problem| {
-                        Error::tensor(param.name(), format!("its {} view {problem}", role.name()))
-                    })?;
+                let unwritable = |problem| format!("its {} view {problem}", role.name());
+                check_view(role, view, saved.listing.len, Usage::CopyDst)
+                    .and_then(|()| check_writable(view).map_err(unwritable))
+                    .map_err(|problem| Error::tensor(param.name(), problem))?;
                 fills.push((view, saved.source, self.find_view(saved, role)?));
             }
         }
