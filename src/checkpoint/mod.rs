@@ -9,4 +9,6 @@ pub mod replace;
 mod restore;
 pub mod save;
 mod source;
+#[cfg(not(target_family = "wasm"))]
+mod tuning;
 mod weights;

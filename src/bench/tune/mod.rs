@@ -1,7 +1,5 @@
 //! Finds the fastest [`Tuning`](crate::Tuning) for a device by measurement.
 
-#[cfg(not(target_family = "wasm"))]
-mod file;
 mod knobs;
 mod search;
 mod speedup;

@@ -3,13 +3,13 @@
 use std::io::BufReader;
 use std::path::Path;
 
-use crate::checkpoint::replace::replace_file;
+use super::replace::replace_file;
 use crate::spec::error::{Error, Result};
 use crate::spec::tuning::Tuning;
 
 impl Tuning {
     /// Reads what [`save`](Self::save) or `wgpu-optim tune --out` wrote. A missing key, an unknown
-    /// key and a value out of range are errors. It needs the `bench` feature.
+    /// key and a value out of range are errors.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let file = std::fs::File::open(path).map_err(|error| Error::file(path, error))?;
@@ -19,7 +19,7 @@ impl Tuning {
         Ok(tuning)
     }
 
-    /// Writes it as JSON, and replaces any earlier file atomically. It needs the `bench` feature.
+    /// Writes it as JSON, and replaces any earlier file atomically.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         self.validate()?;
         let json = serde_json::to_string_pretty(self).expect("it has only numbers and flags");
