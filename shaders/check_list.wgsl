@@ -17,7 +17,7 @@ fn check_list(
     }
     let check = load_header(0u).checks + 1u;
     let entries = entry_count(tile, rows);
-    for (var entry = tile.index * THREADS + thread; entry < entries; entry += rows.bands * THREADS) {
+    for (var entry = tile.index * THREADS + thread; entry < entries; entry += rows.row_tiles * THREADS) {
         let row = read_selection(rows, entry);
         if row >= rows.rows {
             table[HEADER_ROW_OUT_OF_RANGE] = SKIP_ROW_OUT_OF_RANGE;

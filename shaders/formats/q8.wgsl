@@ -1,5 +1,5 @@
 // A block of sixteen values as sixteen bytes and a 16-bit scale, rounded stochastically.
-// docs/q8.md describes the three codes; src/program/q8.rs is the host's twin.
+// docs/q8.md describes the three codes; src/program/state/q8.rs is the host's twin.
 
 alias Noise = array<u32, VECS>;
 

@@ -7,11 +7,11 @@ fn sum_band(tile: Tile, work: Work, thread: u32) -> f32 {
     let rows = load_row_layout(tile.chunk.row_layout);
     let lines = load_line_layout(tile.chunk.line_layout);
     let index = tile.index * THREADS + thread;
-    if index / lines.sharers >= rows.bands {
+    if index / lines.threads_per_row >= rows.row_tiles {
         return 0.0;
     }
-    let band = lines.first_band + index / lines.sharers;
-    let sharer = index % lines.sharers;
+    let band = lines.first_band + index / lines.threads_per_row;
+    let sharer = index % lines.threads_per_row;
     let in_matrix = band % lines.bands_per_matrix * lines.band_height;
     let height = min(lines.band_height, lines.rows_per_matrix - in_matrix);
     let first_line = band / lines.bands_per_matrix * lines.rows_per_matrix + in_matrix;
@@ -27,7 +27,7 @@ fn sum_band(tile: Tile, work: Work, thread: u32) -> f32 {
     }
 
     var row_sums: array<f32, BAND>;
-    for (var column = 4u * sharer; column < rows.columns; column += 4u * lines.sharers) {
+    for (var column = 4u * sharer; column < rows.columns; column += 4u * lines.threads_per_row) {
         var column_sums = vec4f();
         var place = Place(0u, 0u, 1u, rows.columns - column, 0u, column);
         for (var i = 0u; i < BAND; i++) {
@@ -50,7 +50,7 @@ fn sum_band(tile: Tile, work: Work, thread: u32) -> f32 {
     for (var i = 0u; i < BAND; i++) {
         let selected = row_of_line[i] < rows.rows;
         if selected {
-            table[lines.row_partials + (first_line + i) * lines.sharers + sharer] = bitcast<u32>(row_sums[i]);
+            table[lines.row_partials + (first_line + i) * lines.threads_per_row + sharer] = bitcast<u32>(row_sums[i]);
             total += row_sums[i];
         }
         // One more than the row, or 0 for none. Only the measure pass sees all the rows at once.

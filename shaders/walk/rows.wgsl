@@ -3,24 +3,24 @@
 
 fn walk(tile: Tile, work: Work, thread: u32) {
     let rows = load_row_layout(tile.chunk.row_layout);
-    let sharers = 1u << rows.log_sharers;
-    let abreast = THREADS >> rows.log_sharers;
+    let threads_per_row = 1u << rows.log_threads_per_row;
+    let rows_at_once = THREADS >> rows.log_threads_per_row;
     // The entries are dealt out evenly, so a short list leaves no tile long.
     let entries = entry_count(tile, rows);
-    let band = ((entries + rows.bands - 1u) / rows.bands + abreast - 1u) & ~(abreast - 1u);
-    let first_entry = tile.index / rows.segments * band;
-    let end_entry = min(first_entry + band, entries);
+    let height = ((entries + rows.row_tiles - 1u) / rows.row_tiles + rows_at_once - 1u) & ~(rows_at_once - 1u);
+    let first_entry = tile.index / rows.column_tiles * height;
+    let end_entry = min(first_entry + height, entries);
 
-    let segment = tile.index % rows.segments * rows.segment_len;
-    let end_column = min(segment + rows.segment_len, rows.columns);
-    // Scalar accesses take every `sharers`-th element, so that neighbouring threads stay side by side.
-    let stride = select(1u, sharers, INTERLEAVED);
-    let first_column = segment + (thread & (sharers - 1u)) * select(WIDTH, 1u, INTERLEAVED);
+    let tile_start = tile.index % rows.column_tiles * rows.tile_columns;
+    let end_column = min(tile_start + rows.tile_columns, rows.columns);
+    // Scalar accesses take every `threads_per_row`-th element, so that neighbouring threads stay side by side.
+    let stride = select(1u, threads_per_row, INTERLEAVED);
+    let first_column = tile_start + (thread & (threads_per_row - 1u)) * select(WIDTH, 1u, INTERLEAVED);
 
-    for (var entry = first_entry + (thread >> rows.log_sharers); entry < end_entry; entry += abreast) {
+    for (var entry = first_entry + (thread >> rows.log_threads_per_row); entry < end_entry; entry += rows_at_once) {
         let row = row_of(tile, rows, entry);
         if row < rows.rows {
-            for (var column = first_column; column < end_column; column += sharers * WIDTH) {
+            for (var column = first_column; column < end_column; column += threads_per_row * WIDTH) {
                 let first = row * rows.columns + column;
                 visit(tile, work, Place(first, entry * rows.columns + column, stride, end_column - column, entry, column));
             }

@@ -15,7 +15,7 @@ const ARRAYS: Features = Features::BUFFER_BINDING_ARRAY
     .union(Features::SAMPLED_TEXTURE_AND_STORAGE_BUFFER_ARRAY_NON_UNIFORM_INDEXING);
 
 impl Tuning {
-    /// What a step gains by, on a device that was opened with them. It needs none.
+    /// Optional wgpu features that make a step faster. Request those that your adapter has.
     pub const FEATURES: Features = ARRAYS.union(Features::SHADER_INT64);
 
     /// The default for a device.

@@ -132,11 +132,11 @@ pub trait Backend: Clone + Debug {
     /// buffers as the device allows. Buffers stay under 2 GiB unless one view needs more.
     fn create_packed(
         &self,
-        shapes: impl IntoIterator<Item = (Dtype, u64)>,
+        views: impl IntoIterator<Item = (Dtype, u64)>,
     ) -> Result<Vec<View<Self::Buffer>>> {
         let largest = self.limits().max_buffer_size;
         let (mut sizes, mut places) = (vec![0u64], Vec::new());
-        for (dtype, len) in shapes {
+        for (dtype, len) in views {
             let bytes = len.saturating_mul(dtype.size());
             require_limit("max_buffer_size", bytes, largest)?;
             let mut offset = sizes[sizes.len() - 1].next_multiple_of(32);

@@ -11,7 +11,7 @@ use wgpu::{BufferAsyncError, BufferUsages, CommandEncoder, MapMode};
 use super::handle::Gpu;
 use crate::spec::error::{Error, Result};
 
-/// Hears when a buffer has been mapped. It hears nothing if the encoder is dropped.
+/// Resolves when a buffer has been mapped, or to `None` if the encoder is dropped.
 pub type Mapping = OneshotReceiver<Result<(), BufferAsyncError>>;
 
 pub fn map_on_submit(encoder: &CommandEncoder, buffer: &wgpu::Buffer, mode: MapMode) -> Mapping {

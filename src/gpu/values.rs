@@ -26,9 +26,9 @@ impl Gpu {
     /// few buffers as the device allows. Buffers stay under 2 GiB unless one view needs more.
     pub fn alloc_packed(
         &self,
-        shapes: impl IntoIterator<Item = (Dtype, u64)>,
+        views: impl IntoIterator<Item = (Dtype, u64)>,
     ) -> Result<Vec<View>> {
-        self.create_packed(shapes)
+        self.create_packed(views)
     }
 
     /// Reads a view back, after all work submitted so far. Its buffer needs `COPY_SRC`.

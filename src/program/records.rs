@@ -193,11 +193,11 @@ record! {
         entries: u32,
         /// The length of the whole list.
         capacity: u32,
-        /// The entries are cut into this many bands, and long rows into segments.
-        bands: u32,
-        segments: u32,
-        segment_len: u32,
-        log_sharers: u32,
+        /// The tiles down the entries and along a row, and the columns of one.
+        row_tiles: u32,
+        column_tiles: u32,
+        tile_columns: u32,
+        log_threads_per_row: u32,
         /// For `gather_q8`, the `state` and `plane_len` of the old rows.
         old_state: u32,
         old_plane_len: u32,
@@ -216,7 +216,7 @@ record! {
         first_band: u32,
         band_height: u32,
         bands_per_matrix: u32,
-        sharers: u32,
+        threads_per_row: u32,
         row_partials: u32,
         column_partials: u32,
         targets: u32,

@@ -96,6 +96,12 @@ impl<const RANK: usize> From<[u64; RANK]> for Shape {
     }
 }
 
+impl From<&[u64]> for Shape {
+    fn from(dims: &[u64]) -> Self {
+        Self(dims.into())
+    }
+}
+
 impl From<Vec<u64>> for Shape {
     fn from(dims: Vec<u64>) -> Self {
         Self(dims)

@@ -45,7 +45,7 @@ pub struct ReplayedTensor {
     shape: Vec<usize>,
 }
 
-/// The signs in Yogi and Lion, and lossy formats drift from an f64 run with no step being wrong.
+/// A step-by-step check, for runs that may rightly drift from f64: Yogi, Lion, bf16 and `q8`.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Stepwise {
@@ -56,7 +56,7 @@ pub struct Stepwise {
 }
 
 impl Trace {
-    /// Runs the trace. `progress` hears of each step; a run that drifts is run again to be audited.
+    /// Runs the trace. `progress` is called for each step; a run that drifts is run again to be audited.
     pub async fn replay(&self, gpu: &Gpu, mut progress: impl FnMut(u32)) -> Result<Replay> {
         let (weights, report) = self.run(gpu, None, &mut progress).await?;
         let complete = self.tensors.iter().all(|tensor| tensor.expect.is_some());

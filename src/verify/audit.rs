@@ -44,7 +44,7 @@ pub async fn audit_step<R: Rule>(
 /// the views and their tensors' element moments with data that it can make again.
 /// Masks, lists and a list's gradient stay as they are.
 ///
-/// `progress` hears of each element twice: when it is written, and when it is checked.
+/// `progress` counts each element twice: when it is written, and when it is checked.
 pub async fn audit_seeded_step<R: Rule>(
     optimizer: &mut Optimizer<R>,
     params: &[Param],

@@ -21,7 +21,7 @@ const AWKWARD: Shapes =
 const EVEN: Shapes = &[&[16], &[3, 16], &[64, 64], &[513, 16]];
 /// Enough roundings to show a bias of a hundredth of a code.
 const MANY: Shapes = &[&[512, 512]];
-/// Rows of any length, up to several segments of a walk by rows.
+/// Rows of any length, up to several tiles of a walk by rows.
 const RAGGED_ROWS: Shapes = &[&[37], &[0, 3], &[41, 3], &[150, 59], &[3, 515]];
 /// Rows of whole `q8` blocks.
 const BLOCK_ROWS: Shapes = &[&[33, 16], &[70, 48], &[5, 2, 272]];
@@ -30,7 +30,7 @@ fn named(prefix: &str, shapes: &[&[u64]]) -> impl Iterator<Item = (String, Shape
     shapes
         .iter()
         .enumerate()
-        .map(move |(index, dims)| (format!("{prefix}{index}"), dims.to_vec().into()))
+        .map(move |(index, dims)| (format!("{prefix}{index}"), Shape::from(*dims)))
 }
 
 /// Limits far below any device's, so that small tensors are split as huge ones are.

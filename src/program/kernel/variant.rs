@@ -20,7 +20,7 @@ pub enum Kernel {
     AdvanceLines(usize),
 }
 
-/// What a streaming kernel does. Each has a file of its name under `shaders/`.
+/// What a streaming kernel does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Pass {
     CheckList,

@@ -15,7 +15,7 @@ const SPLIT_TAIL_FROM: u64 = 1 << 14;
 /// A thread of a walk by rows takes at least this many places, since few may be selected.
 const LEAST_ROW_ROUNDS: u64 = 8;
 /// A list gets at most this many workgroups, so that a short list in a long view starts few idle ones,
-const LIST_BANDS: u64 = 2048;
+const LIST_TILES: u64 = 2048;
 /// unless a full list would then give a thread more places than this.
 const MOST_LIST_ROUNDS: u64 = 512;
 
@@ -206,19 +206,19 @@ impl<'a> Cutter<'a> {
         let (threads, width) = (options.stream_threads().into(), options.width(&chunk.variant));
         let rounds = options.rounds(&chunk.variant).max(LEAST_ROW_ROUNDS);
         let places = u64::from(rows.columns).div_ceil(width);
-        let sharers = places.next_power_of_two().min(threads);
-        let segments = places.div_ceil(sharers * rounds).min(options.max_tiles());
-        let rounds_per_row = places.div_ceil(sharers * segments);
+        let threads_per_row = places.next_power_of_two().min(threads);
+        let column_tiles = places.div_ceil(threads_per_row * rounds).min(options.max_tiles());
+        let rounds_per_row = places.div_ceil(threads_per_row * column_tiles);
 
-        let all_rounds = u64::from(rows.entries).div_ceil(threads / sharers) * rounds_per_row;
-        let mut bands = all_rounds.div_ceil(rounds);
+        let all_rounds = u64::from(rows.entries).div_ceil(threads / threads_per_row) * rounds_per_row;
+        let mut row_tiles = all_rounds.div_ceil(rounds);
         if chunk.variant.dtype(Role::Count).is_some() {
-            bands = bands.min(LIST_BANDS.max(all_rounds.div_ceil(MOST_LIST_ROUNDS)));
+            row_tiles = row_tiles.min(LIST_TILES.max(all_rounds.div_ceil(MOST_LIST_ROUNDS)));
         }
-        let bands = bands.min(options.max_tiles() / segments);
-        (rows.bands, rows.segments) = (bands as u32, segments as u32);
-        rows.segment_len = (rounds_per_row * sharers * width) as u32;
-        rows.log_sharers = sharers.ilog2();
-        Chunk { tiles: bands * segments, ..chunk }
+        let row_tiles = row_tiles.min(options.max_tiles() / column_tiles);
+        (rows.row_tiles, rows.column_tiles) = (row_tiles as u32, column_tiles as u32);
+        rows.tile_columns = (rounds_per_row * threads_per_row * width) as u32;
+        rows.log_threads_per_row = threads_per_row.ilog2();
+        Chunk { tiles: row_tiles * column_tiles, ..chunk }
     }
 }

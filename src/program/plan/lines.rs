@@ -91,22 +91,22 @@ impl Lines {
         let height = BAND.min(matrices.rows).min(widest.most_rows(columns)?[1]);
         let bands_per_matrix = matrices.rows.div_ceil(height);
         let most_threads = options.max_tiles().saturating_mul(options.stream_threads().into());
-        let sharers = columns.div_ceil(COLUMNS_PER_THREAD).min(most_threads);
+        let threads_per_row = columns.div_ceil(COLUMNS_PER_THREAD).min(most_threads);
         let mut layout = LineLayout {
             rows: rows as u32,
             rows_per_matrix: matrices.rows as u32,
             columns: columns as u32,
             band_height: height as u32,
             bands_per_matrix: bands_per_matrix as u32,
-            sharers: sharers as u32,
-            row_partials: builder.reserve(rows * sharers)?,
+            threads_per_row: threads_per_row as u32,
+            row_partials: builder.reserve(rows * threads_per_row)?,
             row_values: builder.reserve(rows)?,
             ..LineLayout::default()
         };
         if widest.variant.selection != Selection::All {
             layout.targets = builder.reserve(rows)?;
         }
-        let sums = self.sums.add(builder, layout.row_partials, [rows, sharers, 1], 1.0)?;
+        let sums = self.sums.add(builder, layout.row_partials, [rows, threads_per_row, 1], 1.0)?;
         let job = LineJob { step_params: tensor.step_params, ..LineJob::default() };
         let (count, line_len, values) = (rows as u32, columns as f32, layout.row_values);
         let row_job = LineJob { count, line_len, sums, values, targets: layout.targets, ..job };
@@ -146,17 +146,17 @@ impl Lines {
 
 /// Chunks of whole bands, for a pass that sums over rows and columns of a tensor of `len` elements.
 pub fn cut_bands(cutter: &Cutter<'_>, layout: LineLayout, len: u64) -> Result<Vec<Chunk>> {
-    let [rows_per_matrix, columns, height, per_matrix, sharers] = [
+    let [rows_per_matrix, columns, height, per_matrix, threads_per_row] = [
         layout.rows_per_matrix,
         layout.columns,
         layout.band_height,
         layout.bands_per_matrix,
-        layout.sharers,
+        layout.threads_per_row,
     ]
     .map(u64::from);
     let first_row = |band: u64| band / per_matrix * rows_per_matrix + band % per_matrix * height;
     let threads = u64::from(cutter.options.stream_threads());
-    let by_grid = cutter.options.max_tiles().saturating_mul(threads) / sharers;
+    let by_grid = cutter.options.max_tiles().saturating_mul(threads) / threads_per_row;
     let most = (cutter.most_rows(columns)?[1] / height).min(by_grid).max(1);
 
     let mut chunks = Vec::new();
@@ -164,9 +164,9 @@ pub fn cut_bands(cutter: &Cutter<'_>, layout: LineLayout, len: u64) -> Result<Ve
         let (entries, count) =
             (first_row(bands.start)..first_row(bands.end), bands.end - bands.start);
         for mut chunk in cutter.rows(&Segment::stateless(len), columns, [entries].into_iter())? {
-            chunk.rows.as_mut().expect("it has whole rows").bands = count as u32;
+            chunk.rows.as_mut().expect("it has whole rows").row_tiles = count as u32;
             chunk.lines = Some(LineLayout { first_band: bands.start as u32, ..layout }.into());
-            chunks.push(Chunk { tiles: (count * sharers).div_ceil(threads), ..chunk });
+            chunks.push(Chunk { tiles: (count * threads_per_row).div_ceil(threads), ..chunk });
         }
     }
     Ok(chunks)

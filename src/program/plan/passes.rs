@@ -41,7 +41,7 @@ impl BoundTensor<'_> {
         {
             return Err(Error::tensor(
                 name,
-                "to go by rows or columns, it must have under 2^30 of each",
+                "a mask, a list, column rates or row-wise state needs under 2^30 rows and columns",
             ));
         }
         if !by_rows {
@@ -162,7 +162,7 @@ impl<'a> TensorPasses<'a> {
             let layout = chunk.rows.as_mut().expect("it has whole rows");
             let tiles = chunk.len.div_ceil(64 * u64::from(self.options.stream_threads()));
             let tiles = tiles.min(self.options.max_tiles());
-            (layout.bands, layout.rows, layout.capacity) =
+            (layout.row_tiles, layout.rows, layout.capacity) =
                 (tiles as u32, rows as u32, capacity as u32);
             layout.entries = layout.entries.min(layout.capacity);
             let variant = Variant { vectorized: false, ..chunk.variant };

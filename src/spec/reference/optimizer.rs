@@ -189,7 +189,7 @@ impl<R: Rule> Reference<R> {
         Ok(Selected::new(rows, shape.rows(), shape.columns()))
     }
 
-    /// The twin of [`Optimizer::remap`](crate::Optimizer::remap). It gathers the weights and their average too.
+    /// The twin of [`Optimizer::record_remap`](crate::Optimizer::record_remap). It gathers the weights and their average too.
     pub fn remap(&mut self, name: &str, sources: &[u32]) -> Result<()> {
         let index = self.names.index(name)?;
         let (spec, tensor) = (&mut self.config.tensors[index], &mut self.tensors[index]);

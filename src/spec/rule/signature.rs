@@ -55,7 +55,7 @@ impl Signature {
     /// Adds a first pass, `fn reduce(x: Element, state: ptr<function, State>, h: Hyper) -> vec4f`,
     /// which advances the state. `update` then only reads the state, and gets the tensor's norm of
     /// what `reduce` returned as `x.norm`, and that of the weights as `x.weight_norm`.
-    /// If `update` needs no gradient, it gets zeros and the gradient is not read again.
+    /// If `update_reads_gradient` is false, `update` must not use `x.g`, and the gradient is not read again.
     pub fn reduces(mut self, update_reads_gradient: bool) -> Self {
         (self.reduces, self.update_reads_gradient) = (true, update_reads_gradient);
         self
