@@ -41,7 +41,7 @@ fn options_out_of_range_are_named_with_their_range() {
             rule(Yogi { initial_accumulator: bad, ..Yogi::default() }.into()),
             &["`initial_accumulator`"],
         );
-        refused(rule(Sgd { momentum: bad, nesterov: false }.into()), &["`momentum`"]);
+        refused(rule(Sgd { momentum: bad, ..Sgd::default() }.into()), &["`momentum`"]);
     }
     for bad in [0.0, -1.0, f64::NAN, 1e-50] {
         refused(rule(momentum()).clip_norm(bad), &["`clip_norm`", "positive"]);
@@ -65,7 +65,9 @@ fn options_out_of_range_are_named_with_their_range() {
     refused(dynamic(DynamicScale { min_scale: 0.0, ..Default::default() }), &["`min_scale`"]);
     refused(dynamic(DynamicScale::default()).unchecked(), &["unchecked"]);
     refused(rule(momentum()).clip_norm(1.0).unchecked(), &["unchecked"]);
-    refused(rule(momentum()).group(Sgd::default().into()), &["group 1", "momentum"]);
+    refused(rule(momentum()).tensor("w", [2, 3]).column_lr("w", [1.0]), &["`w`", "3 columns"]);
+    refused(rule(momentum()).tensor("w", 1).column_lr("w", [-1.0]), &["`column_lr`"]);
+    refused(rule(momentum()).column_lr("w", [1.0]), &["`w`", "before"]);
     refused(rule(momentum()).tensor("w", 1).tensor("w", 2), &["`w`", "twice"]);
     refused(rule(momentum()).tensor("w", u64::MAX), &["`w`", "2^39"]);
     assert_refused(build(adam().tuning(Tuning { threads: 0, ..Tuning::HARDWARE })), &["`threads`"]);
@@ -166,7 +168,7 @@ fn wrong_views_name_their_tensor() {
 fn destroyed_and_foreign_objects_are_errors() {
     let mut run = Run::new(adam().tensor("w", 1));
     let foreign = own_gpu(wgpu::Limits::default()).alloc(Dtype::F32, 1).unwrap();
-    assert_refused(run.optimizer.bind([("w", zeros(1), foreign)]), &["binding the views"]);
+    assert_refused(run.optimizer.bind([("w", zeros(1), foreign)]), &["another device"]);
     let others = Run::new(adam().tensor("w", 1)).bind(&[("w", &[1.0])]);
     assert_refused(run.optimizer.step(&others), &["another optimizer"]);
 
@@ -181,5 +183,5 @@ fn destroyed_and_foreign_objects_are_errors() {
 fn state_of_the_wrong_size_is_refused() {
     let mut optimizer = build(adam().tensor("w", 2)).unwrap();
     let state = TensorState { step: 1, moments: vec![vec![0.0; 2], vec![0.0; 3]] };
-    assert_refused(optimizer.write_state("w", &state).block_on(), &["`w`", "2 moments of 2"]);
+    assert_refused(optimizer.write_state("w", &state).block_on(), &["`w`", "[2, 2]", "[2, 3]"]);
 }

@@ -8,18 +8,18 @@ use wgpu_optim::*;
 
 use crate::harness::*;
 
-fn saved<R: Rule + serde::Serialize>(optimizer: &Optimizer<R>) -> (TempDir, PathBuf) {
+pub fn saved<R: Rule + serde::Serialize>(optimizer: &Optimizer<R>) -> (TempDir, PathBuf) {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("state.safetensors");
     optimizer.save(&path).block_on().unwrap();
     (folder, path)
 }
 
-fn load(path: &Path, tensors: &[(&str, u64)]) -> Result<Optimizer<AnyRule>> {
+pub fn load(path: &Path, tensors: &[(&str, u64)]) -> Result<Optimizer<AnyRule>> {
     Checkpoint::open(path)?.load(tensors.iter().copied(), &gpu().device, &gpu().queue).block_on()
 }
 
-fn restore(
+pub fn restore(
     checkpoint: Checkpoint,
     amend: impl FnOnce(Config<AnyRule>) -> Config<AnyRule>,
 ) -> Optimizer<AnyRule> {
@@ -29,7 +29,7 @@ fn restore(
 
 const TENSORS: [(&str, u64); 3] = [("a", 1001), ("b.bias", 5), ("empty", 0)];
 
-/// Every format of state and weights, for rules with two, one, no and three moments.
+/// Every format of state and weights, and every scope of moment.
 fn formats() -> Vec<(Config<AnyRule>, Dtype)> {
     let scale =
         LossScale::Dynamic(DynamicScale { initial: 4.0, growth_interval: 2, ..Default::default() });
@@ -41,7 +41,7 @@ fn formats() -> Vec<(Config<AnyRule>, Dtype)> {
             .average_decay(0.5)
             .lr(0.1 / 3.0);
         config
-            .tensors(TENSORS[..1].iter().copied())
+            .tensor("a", [77, 13])
             .group(rule)
             .maximize()
             .tensors(TENSORS[1..].iter().copied())
@@ -55,6 +55,10 @@ fn formats() -> Vec<(Config<AnyRule>, Dtype)> {
         (config(adadelta).state(StateFormat::Q8), Dtype::F32),
         (config(momentum()).state(StateFormat::Q8), Dtype::F32),
         (config(Sgd::default().into()), Dtype::Bf16),
+        (config(NAdam::default().into()), Dtype::F32),
+        (config(ScheduleFreeAdam::default().into()).state(StateFormat::Q8), Dtype::F32),
+        (config(Adafactor::default().into()), Dtype::F32),
+        (config(RowwiseAdam::default().into()).state(StateFormat::Q8), Dtype::Bf16),
     ]
 }
 
@@ -117,7 +121,7 @@ fn a_run_resumed_in_a_new_process_has_the_bits_of_an_unbroken_one() {
     }
 }
 
-fn two_tensors() -> Run<Adam> {
+pub fn two_tensors() -> Run<Adam> {
     let mut run = Run::new(adam().tensors([("A", 2), ("B", 3)]));
     run.step(&[("A", &[1.0; 2])]);
     run.step(&[("A", &[1.0; 2]), ("B", &[-2.0; 3])]);
@@ -248,66 +252,55 @@ fn state_loads_under_other_limits_and_in_the_other_format() {
 }
 
 #[test]
-fn a_cut_or_mismatched_file_is_refused_with_the_cause() {
-    let (_folder, path) = saved(&two_tensors().optimizer);
-    let good = std::fs::read(&path).unwrap();
-    let header_end = 8 + u64::from_le_bytes(good[..8].try_into().unwrap()) as usize;
-    let edited = |from: &str, to: &str| {
-        let header = std::str::from_utf8(&good[8..header_end]).unwrap();
-        assert!(header.contains(from), "{header}");
-        let header = header.replace(from, to);
-        [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &good[header_end..]].concat()
-    };
-    let refused = |bytes: &[u8], words: &[&str]| {
-        std::fs::write(&path, bytes).unwrap();
-        let outcome = Checkpoint::open(&path).and_then(|checkpoint| {
-            let config = checkpoint.config::<AnyRule>()?;
-            checkpoint.restore(config, &gpu().device, &gpu().queue).block_on()
-        });
-        assert_refused(outcome, words);
-    };
-    for len in [0, 7, 8, header_end - 1, header_end, good.len() - 1] {
-        refused(&good[..len], &["state.safetensors", "cut short"]);
-    }
-    refused(&[&u64::MAX.to_le_bytes(), &good[8..]].concat(), &["not a safetensors file"]);
-    refused(&std::fs::read("tests/traces/adam.safetensors").unwrap(), &["not a checkpoint"]);
-    refused(&edited(r#"_version":"1""#, r#"_version":"2""#), &["version is 2"]);
-    refused(&edited("B.exp_avg_sq", "B.exp_avg_xx"), &["no `B.exp_avg_sq`"]);
-    refused(&edited(r#"len\":3"#, r#"len\":300000000000"#), &["`B.exp_avg`", "[300000000000]"]);
-    refused(&edited(r#"len\":3"#, r#"len\":18446744073709551615"#), &["`B`", "2^39"]);
-    refused(&edited(r#"group\":0"#, r#"group\":7"#), &["group"]);
-    refused(&edited("0.999", "1.999"), &["`beta2`"]);
-    refused(&edited("beta2", "beta3"), &["unknown key `beta3`"]);
-    for step in [-1i64, 1 << 32] {
-        refused(
-            &[&good[..header_end], &step.to_le_bytes(), &good[header_end + 8..]].concat(),
-            &["`A.step`"],
-        );
-    }
+fn tensors_keep_the_callers_order_and_the_same_state_gives_the_same_bytes() {
+    let names: Vec<_> = (0..=10).map(|index| index.to_string()).collect();
+    let optimizer = build(adam().tensors(names.iter().map(|name| (name, 1)))).unwrap();
+    let snapshot = || optimizer.snapshot().metadata("b", 1).metadata("a", 2).to_bytes().block_on();
+    let bytes = snapshot().unwrap();
+    assert!((0..8).all(|_| snapshot().unwrap() == bytes));
+    let loaded = restore(Checkpoint::from_bytes(bytes).unwrap(), |config| config);
+    assert!(loaded.config().lens().map(|(name, _)| name).eq(&names));
 }
 
-/// These files stand for users' data: they must load in every later release.
 #[test]
-fn checkpoints_of_format_1_load() {
-    for (file, tolerance) in
-        [("checkpoint-1-f32.safetensors", 1e-6), ("checkpoint-1-q8.safetensors", 0.05)]
-    {
-        let optimizer =
-            load(&Path::new("tests/fixtures").join(file), &[("weight", 20), ("bias", 3)]).unwrap();
-        let groups = optimizer.config().groups();
-        assert_eq!(groups[0].rule, Adam { beta1: 0.5, beta2: 0.75, ..Adam::default() }.into());
-        assert_eq!(
-            (groups[0].weight_decay, groups[1].lr, groups[1].frozen),
-            (WeightDecay::Decoupled(0.01), 0.25, true)
-        );
-        let report = optimizer.report().block_on().unwrap();
-        assert_eq!((report.loss_scale, report.skips), (2.0, 1));
-        // One step with the gradients 1 to 20.
-        let TensorState { step, moments } = optimizer.read_state("weight").block_on().unwrap();
-        assert_eq!(step, 1);
-        for (g, (m, v)) in (1..=20).map(|g| g as f32).zip(moments[0].iter().zip(&moments[1])) {
-            approx::assert_relative_eq!(*m, 0.5 * g, max_relative = tolerance);
-            approx::assert_relative_eq!(*v, 0.25 * g * g, max_relative = tolerance);
-        }
-    }
+fn an_amendment_reaches_every_group_and_keeps_the_learned_scale() {
+    let dynamic = DynamicScale { initial: 1024.0, ..Default::default() };
+    let config = adam().loss_scale(LossScale::Dynamic(dynamic)).tensor("a", 1);
+    let mut run = Run::new(config.group(Adam::default()).tensor("b", 1));
+    run.optimizer.set_lr_factor(0.0).unwrap();
+    run.step(&[("a", &[f32::INFINITY])]);
+    let (_folder, path) = saved(&run.optimizer);
+    let slower = LossScale::Dynamic(DynamicScale { growth_interval: 9, ..dynamic });
+    let amended = restore(Checkpoint::open(path).unwrap(), |c| c.lr(1e-5).loss_scale(slower));
+    assert!(amended.config().groups().iter().map(|group| group.lr).eq([1e-5; 2]));
+    assert_eq!(read(&amended.loss_scale()), [512.0]);
+    let mut amended = Run::over(amended, Dtype::F32, Dtype::F32);
+    amended.step(&[("a", &[512.0])]);
+    run.optimizer.set_lr(0.25).unwrap();
+    run.step(&[("a", &[512.0])]);
+    assert_close(&[amended.weights("a"), run.weights("a")].concat(), &[1.0 - 1e-5, 0.75]);
+
+    let group = &mut run.optimizer.groups_mut()[1];
+    (group.lr, group.weight_decay) = (0.01, WeightDecay::L2(0.1));
+    let checkpoint = Checkpoint::open(saved(&run.optimizer).0.path().join("state.safetensors"));
+    let config = checkpoint.unwrap().config::<Adam>().unwrap();
+    assert_refused(build(config.clone().lr(1e-5)), &["differ", "lr_factor"]);
+    assert_refused(build(config.weight_decay(WeightDecay::L2(0.2))), &["differ", "groups_mut"]);
+}
+
+#[test]
+fn shapes_and_column_rates_are_kept_and_tensors_can_be_renamed_or_new() {
+    let config = Config::new(momentum()).lr(0.1).tensor("old.w", [1, 2]).column_lr("old.w", [1.0, 0.5]);
+    let mut run = Run::new(config);
+    run.step(&[("old.w", &[1.0; 2])]);
+    let (_folder, path) = saved(&run.optimizer);
+    let open = || Checkpoint::open(&path).unwrap().rename(|name| name.replace("old.", "")).unwrap();
+    assert_eq!(open().shapes().collect::<Vec<_>>(), [("w", Shape::from([1, 2]))]);
+    assert_refused(open().config_for::<Sgd>([("w", [2, 1])]), &["`w`", "shape"]);
+
+    let Gpu { device, queue } = gpu();
+    let loaded = open().start_missing().load::<Sgd>([("new", 1), ("w", 2)], device, queue);
+    let mut run = Run::over(loaded.block_on().unwrap(), Dtype::F32, Dtype::F32);
+    run.step(&[("new", &[1.0]), ("w", &[1.0; 2])]);
+    assert_close(&[run.weights("new"), run.weights("w")].concat(), &[0.9, 0.81, 0.905]);
 }

@@ -20,7 +20,7 @@ fn the_suite_passes() {
 fn traces_from_pytorch_and_optax_pass_with_no_drift() {
     let paths: Vec<_> =
         std::fs::read_dir("tests/traces").unwrap().map(|entry| entry.unwrap().path()).collect();
-    assert_eq!(paths.len(), 12);
+    assert_eq!(paths.len(), 28);
     for path in paths {
         let replay = Trace::open(&path).unwrap().replay(gpu(), |_| ()).block_on().unwrap();
         assert!(replay.passed && replay.stepwise.is_none(), "{path:?}: {replay:?}");
@@ -29,13 +29,18 @@ fn traces_from_pytorch_and_optax_pass_with_no_drift() {
 
 type Amend<'a> = &'a dyn Fn(Config<AnyRule>) -> Config<AnyRule>;
 
+fn shapes() -> impl Strategy<Value = Vec<u64>> {
+    let flat = prop_oneof![0u64..40, 0u64..3000, 16_380u64..16_420].prop_map(|len| vec![len]);
+    prop_oneof![flat, (0u64..200, 1u64..70).prop_map(|(rows, columns)| vec![rows, columns])]
+}
+
 prop_compose! {
     fn configs()(
         rule in select(every_rule()),
         decay in select(vec![WeightDecay::L2(0.0), WeightDecay::L2(0.3), WeightDecay::Decoupled(0.3)]),
         clip in select(vec![None, Some(Clip::Norm(0.1)), Some(Clip::TensorNorm(0.1)), Some(Clip::Value(0.01))]),
         [maximize, zero, average, q8, scaled] in any::<[bool; 5]>(),
-        lens in prop::collection::vec(prop_oneof![0u64..40, 0u64..3000, 16_380u64..16_420], 1..5),
+        shapes in prop::collection::vec(shapes(), 1..5),
         tuning in select(vec![Tuning::HARDWARE, Tuning::SOFTWARE, Tuning { threads: 1, block: 8, measure_rounds: 3, ..Tuning::HARDWARE }]),
         max_storage_buffer_binding_size in select(vec![5000, 70_000, 128 << 20]),
         max_compute_workgroups_per_dimension in select(vec![3, 65_535]),
@@ -47,14 +52,14 @@ prop_compose! {
             max_binding_array_elements_per_shader_stage,
             ..Default::default()
         };
-        let tensors = lens.into_iter().enumerate().map(|(index, len)| (index.to_string(), len));
+        let tensors = shapes.into_iter().enumerate().map(|(index, dims)| (index.to_string(), dims));
         let config = Config::new(rule).weight_decay(decay).tuning(tuning).limits(limits).tensors(tensors);
         let options: [(bool, Amend); 6] = [
             (clip.is_some(), &|config| config.clip(clip.unwrap())),
             (maximize, &Config::maximize),
             (zero, &Config::zero_grads),
             (average, &|config| config.average_decay(0.9)),
-            (q8 && rule.moments().len() < 3, &|config| config.state(StateFormat::Q8)),
+            (q8, &|config| config.state(StateFormat::Q8)),
             (scaled, &|config| config.loss_scale(LossScale::Fixed(3.0))),
         ];
         options.iter().filter(|(on, _)| *on).fold(config, |config, (_, option)| option(config))

@@ -4,25 +4,26 @@ use wgpu_optim::*;
 
 use crate::harness::*;
 
-#[path = "../../examples/lion/rule.rs"]
-mod lion;
+#[path = "../../examples/adabelief/rule.rs"]
+mod adabelief;
+
+use adabelief::AdaBelief;
 
 /// A built-in rule with its WGSL or its moments changed.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Edited {
     pub rule: AnyRule,
-    pub wgsl: String,
-    pub moments: Vec<Moment>,
+    pub signature: Signature,
 }
 
 impl Edited {
-    pub fn new(rule: impl Rule + Into<AnyRule> + Copy) -> Self {
-        Self { rule: rule.into(), wgsl: rule.wgsl().into(), moments: rule.moments() }
+    pub fn new(rule: impl Rule + Into<AnyRule>) -> Self {
+        Self { signature: rule.signature(1), rule: rule.into() }
     }
 
-    fn replacing(mut self, from: &str, to: &str) -> Self {
-        assert!(self.wgsl.contains(from));
-        self.wgsl = self.wgsl.replace(from, to);
+    pub fn replacing(mut self, from: &str, to: &str) -> Self {
+        assert!(self.signature.wgsl.contains(from));
+        self.signature.wgsl = self.signature.wgsl.replace(from, to).into();
         self
     }
 }
@@ -36,44 +37,37 @@ impl Rule for Edited {
         self.rule.default_lr()
     }
 
-    fn moments(&self) -> Vec<Moment> {
-        self.moments.clone()
-    }
-
     fn constants(&self) -> Vec<Constant> {
         self.rule.constants()
     }
 
-    fn wgsl(&self) -> &str {
-        &self.wgsl
+    fn signature(&self, _rank: usize) -> Signature {
+        self.signature.clone()
     }
 
-    fn reference(&self, t: u32) -> impl Fn(f64, &mut [f64]) -> f64 + Sync {
-        self.rule.reference(t)
+    fn formula(&self, step: Step<'_>) -> Formula<'_> {
+        self.rule.formula(step)
     }
 }
 
 #[test]
-fn lion_gets_every_layout_format_and_option() {
-    for case in verify::cases(lion::Lion::default()) {
+fn adabelief_gets_every_layout_format_and_option() {
+    for case in verify::cases(AdaBelief::default()) {
         assert_eq!(case.run(gpu()).block_on().unwrap().fault(), None, "{}", case.name);
     }
 }
 
 #[test]
-fn lion_is_saved_and_loaded_with_its_options() {
-    let rule = lion::Lion { beta1: 0.5, beta2: 0.75 };
-    let run = assert_steps(Config::new(rule).lr(0.1), &[&[3.0, -2.0]], &[0.9, 1.1]);
+fn adabelief_is_saved_and_loaded_with_its_options() {
+    let rule = AdaBelief { beta1: 0.5, beta2: 0.75, eps: 1e-16 };
+    let run = assert_steps(Config::new(rule).lr(0.1), &[&[4.0, -2.0]], &[0.8, 1.2]);
     let file = tempfile::NamedTempFile::new().unwrap();
     run.optimizer.save(&file).block_on().unwrap();
-    let loaded = Checkpoint::open(&file).unwrap().load::<lion::Lion>(
-        [("w", 2)],
-        &gpu().device,
-        &gpu().queue,
-    );
+    let loaded =
+        Checkpoint::open(&file).unwrap().load::<AdaBelief>([("w", 2)], &gpu().device, &gpu().queue);
     let loaded = loaded.block_on().unwrap();
     assert_eq!(loaded.config().groups()[0].rule, rule);
-    assert_eq!(loaded.read_state("w").block_on().unwrap().moments, [[0.75, -0.5]]);
+    assert_eq!(loaded.read_state("w").block_on().unwrap().moments, [[2.0, -1.0], [1.0, 0.25]]);
 }
 
 #[test]
@@ -85,18 +79,18 @@ fn a_wrong_formula_fails_verification() {
             "m * h.beta1.debias * h.beta2.root_debias / (sqrt(v) + h.eps) / h.beta2.debias",
         ),
         adam().replacing(
-            "average(state.exp_avg_sq, g * g, h.beta2)",
-            "h.beta2.keep * state.exp_avg_sq + (1.0 - h.beta2.keep) * g * g",
+            "average(state.exp_avg_sq, x.g * x.g, h.beta2)",
+            "h.beta2.keep * state.exp_avg_sq + (1.0 - h.beta2.keep) * x.g * x.g",
         ),
         adam().replacing("State(m, v)", "State(m, state.exp_avg_sq)"),
         adam().replacing("return ", "return 1.0001 * "),
         adam().replacing("return ", "return sqrt(-v - 1.0) * "),
         yogi().replacing("sign(g2 - state.exp_avg_sq)", "1.0"),
-        Edited::new(AdaDelta::default()).replacing("d * d", "g * g"),
+        Edited::new(AdaDelta::default()).replacing("d * d", "x.g * x.g"),
     ];
     for rule in wrong {
         let findings = verify::cases(rule.clone())[0].run(gpu()).block_on().unwrap();
-        assert!(!findings.passed(), "{}", rule.wgsl);
+        assert!(!findings.passed(), "{}", rule.signature.wgsl);
     }
 }
 
@@ -131,8 +125,8 @@ fn a_wgsl_mistake_points_at_the_users_line() {
             "{error}"
         );
     }
-    let unnamed = Edited::new(Adam::default()).replacing("fn direction", "fn other");
-    assert_refused(build(Config::new(unnamed)), &["edited", "direction"]);
+    let unnamed = Edited::new(Adam::default()).replacing("fn update", "fn other");
+    assert_refused(build(Config::new(unnamed)), &["edited", "update"]);
 }
 
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -147,20 +141,19 @@ impl Rule for Halved {
         1.0
     }
 
-    fn moments(&self) -> Vec<Moment> {
-        vec![]
-    }
-
     fn constants(&self) -> Vec<Constant> {
         vec![]
     }
 
-    fn wgsl(&self) -> &str {
-        "fn direction(g: vec4f, state: ptr<function, State>, h: Hyper) -> vec4f { return g / 2; }"
+    fn signature(&self, _rank: usize) -> Signature {
+        let wgsl = "fn update(x: Element, state: ptr<function, State>, h: Hyper) -> vec4f {
+                        return x.lr * x.g / 2;
+                    }";
+        Signature::new(wgsl, [])
     }
 
-    fn reference(&self, _t: u32) -> impl Fn(f64, &mut [f64]) -> f64 + Sync {
-        |g, _| g / 2.0
+    fn formula(&self, _step: Step<'_>) -> Formula<'_> {
+        Formula::new(|x, _| x.lr * x.g / 2.0)
     }
 }
 

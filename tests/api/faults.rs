@@ -118,8 +118,19 @@ fn a_failed_allocation_is_an_error_and_harms_nothing() {
     let error = build(adam().tensor("huge", 1 << 38)).err();
     assert!(matches!(error, Some(Error::OutOfMemory(_))), "{error:?}");
     assert_refused(Reference::new(adam().tensor("huge", 1 << 38)), &["`huge`", "memory"]);
+    let added = run.optimizer.add_tensor("huge", 1 << 38, 0).err();
+    assert!(matches!(added, Some(Error::OutOfMemory(_))), "{added:?}");
     run.step(&[("w", &[1.0])]);
     assert_close(&run.weights("w"), &[0.8]);
+
+    let mut run = Run::new(adam().tensor("w", [1, 1 << 16]));
+    run.step(&[("w", &[1.0; 1 << 16])]);
+    let (before, sources) = (run.state("w"), gpu().alloc(Dtype::U32, 1 << 22).unwrap());
+    let remapped = run.optimizer.record_remap(&mut encoder(), "w", &sources).err();
+    assert!(matches!(remapped, Some(Error::OutOfMemory(_))), "{remapped:?}");
+    assert!(run.state("w") == before);
+    run.step(&[("w", &[1.0; 1 << 16])]);
+    assert_close(&run.weights("w")[..1], &[0.8]);
 }
 
 /// The file size limit either kills the process or, with its signal ignored, fails the write as a full disk does.
@@ -145,4 +156,42 @@ fn a_save_that_is_killed_or_runs_out_of_room_leaves_the_old_file() {
             && String::from_utf8_lossy(&killed.stdout).contains("saving")
     );
     assert_eq!(load(&path, 1).step, 1);
+
+    // The next save removes what the killed one left.
+    assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 2);
+    build(adam()).unwrap().save(&path).block_on().unwrap();
+    assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 1);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_save_onto_a_link_replaces_its_target_and_keeps_its_mode() {
+    use std::os::unix::fs::{PermissionsExt, symlink};
+    let folder = tempfile::tempdir().unwrap();
+    let [target, link] = ["target", "link"].map(|name| folder.path().join(name));
+    std::fs::write(&target, "old").unwrap();
+    std::fs::set_permissions(&target, std::fs::Permissions::from_mode(0o600)).unwrap();
+    symlink("target", &link).unwrap();
+    assert_steps(adam(), &[&[1.0]], &[0.9]).optimizer.save(&link).block_on().unwrap();
+    assert!(link.is_symlink());
+    assert_eq!(target.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(load(&target, 1).step, 1);
+}
+
+#[test]
+fn a_buffer_of_another_instance_or_a_queue_of_another_device_is_refused() {
+    let [own, other] = [(); 2].map(|()| {
+        let (device, queue) = wgpu::Device::noop(&Default::default());
+        Gpu { device, queue }
+    });
+    let optimizer = adam().tensor("w", 4).build(&own.device, &own.queue).unwrap();
+    // Ids count up in each instance, so some of these share theirs with a buffer of ours.
+    let views = |gpu: &Gpu| [(); 9].map(|()| gpu.alloc(Dtype::F32, 4).unwrap());
+    let (ours, theirs) = (views(&own), views(&other));
+    for foreign in theirs {
+        assert_refused(optimizer.bind([("w", foreign, ours[0].clone())]), &["another device"]);
+    }
+    let second = own_gpu(wgpu::Limits::default());
+    assert_refused(adam().build(&gpu().device, &second.queue), &["queue", "another device"]);
+    assert_refused(adam().build(&own.device, &other.queue), &["queue", "another device"]);
 }

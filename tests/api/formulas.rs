@@ -19,9 +19,10 @@ fn yogi_takes_the_sign_of_zero_as_zero() {
     run.step(&[("w", &[2.0; 4])]);
     assert_close(&run.state("w").moments[1], &[0.4, 1.4, 4.0, 8.6]);
 
-    let mut tie = [0.0, 4.0];
-    yogi.reference(1)(2.0, &mut tie);
-    assert_eq!(tie[1], 4.0);
+    let tied = Config::new(Yogi { initial_accumulator: 4.0, ..yogi }).tensor("w", 1);
+    let mut reference = Reference::new(tied).unwrap();
+    reference.step([("w", &[2.0][..])]).unwrap();
+    assert_eq!(reference.moments("w").unwrap()[1], [4.0]);
 }
 
 #[test]
@@ -99,7 +100,7 @@ fn huge_step_counts_work_and_never_wrap() {
 
 #[test]
 fn sgd_has_momentum_and_looks_ahead() {
-    let sgd = |momentum, nesterov| Config::new(Sgd { momentum, nesterov }).lr(0.1);
+    let sgd = |momentum, nesterov| Config::new(Sgd { momentum, nesterov, dampening: 0.0 }).lr(0.1);
     let plain = assert_steps(sgd(0.0, false), &[&[1.0], &[1.0]], &[0.8]);
     assert_eq!(plain.optimizer.state_bytes(), 0);
     assert_steps(sgd(0.5, false), &[&[1.0], &[1.0]], &[0.75]);
@@ -132,5 +133,103 @@ fn each_group_starts_from_its_own_accumulator() {
         {
             assert_eq!(run.state(name).moments, [vec![0.0; len], vec![start; len]]);
         }
+    }
+}
+
+#[test]
+fn every_rule_is_right_at_late_steps() {
+    for (name, rule) in AnyRule::variants() {
+        let mut run = Run::new(Config::new(rule).tensor("w", [4, 8]));
+        run.step(&[("w", &verify::random_gradient(32, 1))]);
+        for step in [20_000, 1_000_000] {
+            let state = TensorState { step, ..run.state("w") };
+            run.optimizer.write_state("w", &state).block_on().unwrap();
+            write(run.param("w").grad(), &verify::random_gradient(32, step.into()));
+            let before = run.weights("w");
+            let findings = verify::audit_step(&mut run.optimizer, &run.params).block_on().unwrap();
+            assert_eq!(findings.fault(), None, "{name} after {step}");
+            assert!(run.weights("w") != before && run.state("w").step == step + 1, "{name}");
+        }
+    }
+}
+
+#[test]
+fn a_skipped_first_step_leaves_no_trace_in_any_rule() {
+    let grad = verify::random_gradient(32, 1);
+    for (name, rule) in AnyRule::variants() {
+        let [mut plain, mut skipped] =
+            [(); 2].map(|()| Run::new(Config::new(rule).tensor("w", [4, 8])));
+        assert!(skipped.step(&[("w", &[f32::INFINITY; 32])]).skipped);
+        for run in [&mut plain, &mut skipped] {
+            run.repeat(2, &[("w", &grad)]);
+        }
+        assert!(plain.weights("w") != [1.0; 32], "{name}");
+        assert_eq!(plain.weights("w"), skipped.weights("w"), "{name}");
+        assert_eq!(plain.state("w"), skipped.state("w"), "{name}");
+    }
+}
+
+#[test]
+fn an_infinite_weight_stays_under_either_decay_and_spoils_nothing() {
+    for (name, rule) in AnyRule::variants() {
+        for decay in [WeightDecay::Decoupled(0.01), WeightDecay::L2(0.01)] {
+            let mut run = Run::new(Config::new(rule).weight_decay(decay).tensor("w", [2, 2]));
+            write(run.param("w").weights(), &[f32::NEG_INFINITY, 1.0, 1.0, 1.0]);
+            run.repeat(3, &[("w", &[1.0; 4])]);
+            let weights = run.weights("w");
+            assert_eq!(weights[0], f32::NEG_INFINITY, "{name}");
+            assert!(weights[1..].iter().all(|&p| p < 1.0 && p.is_finite()), "{name}: {weights:?}");
+            assert!(run.state("w").moments.concat().iter().all(|m| m.is_finite()), "{name}");
+        }
+    }
+}
+
+#[test]
+fn schedule_free_weights_go_to_those_to_evaluate_and_back() {
+    let rule = AnyRule::from(ScheduleFreeAdam::default());
+    let config = Config::new(rule).lr(0.1).tensor("w", 5).group(momentum()).tensor("other", 5);
+    let (mut run, mut reference) = (Run::new(config.clone()), Reference::new(config).unwrap());
+    reference.set_weights("w", &[1.0; 5]).unwrap();
+    for seed in 0..4 {
+        let grad = verify::random_gradient(5, seed);
+        run.step(&[("w", &grad), ("other", &grad)]);
+        reference.step([("w", &grad[..])]).unwrap();
+    }
+    let (bindings, other) = (run.optimizer.bind(run.params.clone()).unwrap(), run.weights("other"));
+    assert!(reference.eval_weights("w").unwrap() != reference.weights("w").unwrap());
+    // A second call changes nothing.
+    for _ in 0..2 {
+        submitted(|encoder| run.optimizer.record_eval_mode(encoder, &bindings));
+        assert_close(&run.weights("w"), &reference.eval_weights("w").unwrap());
+    }
+    let others = run.optimizer.bind([run.param("other").clone()]).unwrap();
+    submitted(|encoder| run.optimizer.record_train_mode(encoder, &others));
+    assert_refused(run.optimizer.step(&bindings), &["`w`", "record_train_mode"]);
+    submitted(|encoder| run.optimizer.record_train_mode(encoder, &bindings));
+    assert_close(&run.weights("w"), &reference.weights("w").unwrap());
+    assert_eq!(run.weights("other"), other);
+    run.optimizer.step(&bindings).unwrap();
+    assert_eq!(run.report().steps, 5);
+}
+
+#[test]
+fn sums_over_rows_columns_and_tensors_repeat_to_the_bit_in_few_dispatches() {
+    let rules: [AnyRule; 3] =
+        [Lamb::default().into(), Adafactor::default().into(), RowwiseAdam::default().into()];
+    for rule in rules {
+        let stepped = |count: u64, shape: [u64; 2]| {
+            let (names, len) = ((0..count).map(|index| index.to_string()), shape[0] * shape[1]);
+            let config = Config::new(rule).tensors(names.clone().map(|name| (name, shape)));
+            let mut optimizer = build(config).unwrap();
+            let [weights, grads] =
+                [1, 2].map(|seed| upload(Dtype::F32, &verify::random_gradient(count * len, seed)));
+            let part = |view: &View, index| view.slice(index * len..(index + 1) * len).unwrap();
+            let params = names.zip(0..).map(|(name, i)| (name, part(&weights, i), part(&grads, i)));
+            let bindings = optimizer.bind(params).unwrap();
+            (0..2).for_each(|_| drop(optimizer.step(&bindings).unwrap()));
+            (bindings.dispatches(), bits(&read(&weights)))
+        };
+        assert!(stepped(1, [700, 300]) == stepped(1, [700, 300]), "{rule:?}");
+        assert_eq!(stepped(3000, [4, 8]).0, stepped(1, [4, 8]).0, "{rule:?}");
     }
 }

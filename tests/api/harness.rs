@@ -28,12 +28,12 @@ pub fn adam() -> Config<Adam> {
 }
 
 pub fn momentum() -> AnyRule {
-    Sgd { momentum: 0.9, nesterov: false }.into()
+    Sgd { momentum: 0.9, ..Sgd::default() }.into()
 }
 
 /// Each built-in rule with its defaults, and the variants that have other state.
 pub fn every_rule() -> Vec<AnyRule> {
-    [AnyRule::all(), vec![momentum(), Adam { amsgrad: true, ..Adam::default() }.into()]].concat()
+    AnyRule::variants().map(|(_, rule)| rule).collect()
 }
 
 pub fn main_rules() -> [AnyRule; 3] {
@@ -47,6 +47,12 @@ pub fn build<R: Rule>(config: Config<R>) -> Result<Optimizer<R>> {
 pub fn upload(dtype: Dtype, values: &[f32]) -> View {
     let view = gpu().alloc(dtype, values.len() as u64).unwrap();
     write(&view, values);
+    view
+}
+
+pub fn indices(values: &[u32]) -> View {
+    let view = gpu().alloc(Dtype::U32, values.len() as u64).unwrap();
+    gpu().write_u32(&view, values).block_on().unwrap();
     view
 }
 
@@ -72,6 +78,22 @@ pub fn encoder() -> wgpu::CommandEncoder {
 
 pub fn submit(encoder: wgpu::CommandEncoder) {
     gpu().queue.submit([encoder.finish()]);
+}
+
+/// Submits what `record` records.
+pub fn submitted<T>(record: impl FnOnce(&mut wgpu::CommandEncoder) -> Result<T>) -> T {
+    let mut encoder = encoder();
+    let recorded = record(&mut encoder).unwrap();
+    submit(encoder);
+    recorded
+}
+
+/// Live buffers, bind groups and pipelines, and the buffers' bytes.
+pub fn objects(gpu: &Gpu) -> [isize; 4] {
+    gpu.device.poll(wgpu::PollType::wait_indefinitely()).unwrap();
+    let hal = gpu.device.get_internal_counters().hal;
+    [&hal.buffers, &hal.bind_groups, &hal.compute_pipelines, &hal.buffer_memory]
+        .map(|counter| counter.read())
 }
 
 /// To six digits.
@@ -139,7 +161,19 @@ impl<R: Rule> Run<R> {
         let (bindings, mut encoder) = (self.bind(grads), encoder());
         (0..steps).for_each(|_| self.optimizer.record(&mut encoder, &bindings).unwrap());
         submit(encoder);
+        self.report()
+    }
+
+    pub fn report(&self) -> Report {
         self.optimizer.report().block_on().unwrap()
+    }
+
+    /// Gives a tensor a moving average, and returns its view.
+    pub fn add_average(&mut self, name: &str) -> View {
+        let param = self.params.iter_mut().find(|param| param.name() == name).unwrap();
+        let average = gpu().alloc(Dtype::F32, param.weights().len).unwrap();
+        *param = param.clone().average(average.clone());
+        average
     }
 
     pub fn weights(&self, name: &str) -> Vec<f32> {

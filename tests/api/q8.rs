@@ -83,36 +83,91 @@ fn noisy_gradients(len: usize, signal: f32) -> Vec<Vec<f32>> {
     (0..2000).map(gradient).collect()
 }
 
+fn moments(rule: AnyRule) -> Vec<Moment> {
+    rule.signature(1).moments
+}
+
 #[test]
 fn drift_is_small() {
-    for (signal, size) in [(0.0, 1.0), (0.0, 0.01), (0.3, 1.0), (1.0, 1.0)] {
+    let heavy = Sgd { momentum: 0.99, ..Sgd::default() }.into();
+    let rules = AnyRule::variants().chain([("momentum 0.99", heavy)]);
+    let coded = |moment: &Moment| moment.allows_q8 && moment.scope == Scope::Element;
+    let gradients = [(0.0, 1.0), (0.0, 0.01), (0.3, 1.0), (1.0, 1.0)].map(|(signal, size)| {
         let mut grads = noisy_gradients(1024, signal);
         grads.iter_mut().flatten().for_each(|g| *g *= size);
-        for rule in every_rule().into_iter().filter(|rule| (1..=2).contains(&rule.moments().len()))
-        {
+        grads
+    });
+    let mut too_large = Vec::new();
+    for (name, rule) in rules.filter(|&(_, rule)| moments(rule).iter().any(coded)) {
+        let drifts = gradients.each_ref().map(|grads| {
             let mut pair = Pair::new(Config::new(rule), 1024);
-            pair.feed(&grads);
-            println!(
-                "drift of {} with signal {signal}, size {size}: {:.3}",
-                rule.name(),
-                pair.drift()
-            );
-            assert!(pair.drift() <= 0.08);
-        }
+            pair.feed(grads);
+            pair.drift()
+        });
+        println!("drift of {name}: {drifts:.3?}");
+        too_large.extend((!drifts.iter().all(|&drift| drift <= 0.08)).then_some(name));
+    }
+    assert!(too_large.is_empty(), "{too_large:?}");
+}
+
+#[test]
+fn two_moments_take_two_and_a_quarter_bytes_and_one_takes_half() {
+    let bytes = |rule| {
+        let config = Config::new(rule).state(StateFormat::Q8).tensor("w", [1024, 1024]);
+        let optimizer = build(config).unwrap();
+        (optimizer.state_bytes(), optimizer.state_bytes_per_param())
+    };
+    assert_eq!(main_rules().map(bytes), [(9 << 18, 2.25); 3]);
+    assert_eq!(bytes(RowwiseAdam::default().into()), ((9 << 17) + 4 * 1024, 1.125));
+}
+
+/// One rule for each way of coding the state.
+fn stateful_rules() -> impl Iterator<Item = AnyRule> {
+    main_rules().into_iter().chain([RmsProp::default().into(), AdaGrad::default().into(), momentum()])
+}
+
+/// How far the odd elements of each block move in q8, over how far they do in f32,
+/// when their gradients are `smaller` times smaller than the even ones'.
+fn share_moved_by_small_columns(rule: AnyRule, smaller: f32) -> f64 {
+    let mut rng = Rng::with_seed(3);
+    let mut gradient = || {
+        let size = |i| if i % 2 == 1 { 1.0 / smaller } else { 1.0 };
+        (0..256).map(|i| size(i) * (1.0 + normal(&mut rng))).collect()
+    };
+    let mut pair = Pair::new(Config::new(rule), 256);
+    pair.feed(&(0..300).map(|_| gradient()).collect::<Vec<_>>());
+    let moved = |run: &Run<_>| mean(&run.weights("w").into_iter().skip(1).step_by(2).collect::<Vec<_>>());
+    moved(&pair.q8) / moved(&pair.f32)
+}
+
+#[test]
+fn columns_whose_gradients_are_decades_apart_move_as_in_f32() {
+    let eps = 1e-15;
+    let rules = [
+        Adam { eps, ..Adam::default() }.into(),
+        RmsProp { eps, ..RmsProp::default() }.into(),
+        NAdam { eps, ..NAdam::default() }.into(),
+        Sgd { momentum: 0.99, ..Sgd::default() }.into(),
+        Lion::default().into(),
+    ];
+    for rule in rules {
+        let shares = [1e4, 1e5, 1e6, 1e8].map(|smaller| share_moved_by_small_columns(rule, smaller));
+        println!("small columns of {} move {shares:.3?}", rule.name());
+        assert!(shares.iter().all(|share| (0.9..1.1).contains(share)), "{rule:?}: {shares:?}");
     }
 }
 
 #[test]
-fn two_moments_take_two_and_a_quarter_bytes() {
-    for rule in main_rules() {
-        let optimizer =
-            build(Config::new(rule).state(StateFormat::Q8).tensor("w", 1 << 20)).unwrap();
-        assert_eq!((optimizer.state_bytes(), optimizer.state_bytes_per_param()), (9 << 18, 2.25));
+fn a_huge_or_nan_weight_under_l2_decay_does_not_stop_its_neighbours() {
+    for bad in [f32::NAN, f32::INFINITY, 1e22] {
+        let mut pair = Pair::new(adam().weight_decay(WeightDecay::L2(0.01)), 16);
+        let weights = [vec![bad], vec![1.0; 15]].concat();
+        [&pair.f32, &pair.q8].iter().for_each(|run| write(run.param("w").weights(), &weights));
+        pair.feed(&vec![vec![1.0; 16]; 20]);
+        let moved = |run: &Run<_>| 1.0 - mean(&run.weights("w")[1..]);
+        assert!(moved(&pair.f32) > 1.9);
+        approx::assert_relative_eq!(moved(&pair.q8), moved(&pair.f32), max_relative = 0.1);
     }
-}
-
-fn stateful_rules() -> impl Iterator<Item = AnyRule> {
-    AnyRule::all().into_iter().map(|rule| if rule.moments().is_empty() { momentum() } else { rule })
 }
 
 #[test]
@@ -132,6 +187,9 @@ fn a_zero_stays_zero_and_no_step_is_far_above_the_rate() {
                 "{rule:?}: {before:?} to {after:?}"
             );
             before = after;
+        }
+        for i in [0, 2, 3] {
+            approx::assert_relative_eq!(before[1][i], before[0][i], max_relative = 0.2);
         }
         assert_eq!((before[1][1].to_bits(), pair.q8.state("w").moments[0][1]), (0, 0.0));
     }
@@ -154,7 +212,7 @@ fn an_outlier_neither_blows_up_nor_stalls_its_neighbours() {
                 mean(&weights.chunks(16).flat_map(|block| &block[1..]).copied().collect::<Vec<_>>())
             };
             approx::assert_relative_eq!(neighbours(&got), neighbours(&exact), max_relative = 0.1);
-            let kinds = rule.moments().into_iter().zip(pair.q8.state("w").moments);
+            let kinds = moments(rule).into_iter().zip(pair.q8.state("w").moments);
             for (_, values) in kinds.filter(|(moment, _)| moment.kind == MomentKind::Square) {
                 assert!(values.iter().all(|&value| value > 0.0), "{rule:?} {outlier}");
             }
@@ -214,18 +272,16 @@ fn adagrads_sum_grows_without_bias() {
 }
 
 #[test]
-fn amsgrad_is_refused_because_its_maximum_would_be_biased() {
+fn amsgrads_maximum_stays_in_f32_and_is_less_biased_for_it() {
     let amsgrad = Adam { amsgrad: true, ..Adam::default() };
-    assert_refused(
-        build(Config::new(amsgrad).state(StateFormat::Q8)),
-        &["q8", "max_exp_avg_sq", "AMSGrad"],
-    );
-
-    let mut moments = amsgrad.moments();
-    moments[2].kind = MomentKind::Square;
-    let mut pair = Pair::new(Config::new(Edited { moments, ..Edited::new(amsgrad) }), 2048);
-    pair.feed(&noisy_gradients(2048, 0.0));
-    println!("bias of v: {:.3}, of its maximum: {:.3}", pair.ratio(1), pair.ratio(2));
-    approx::assert_abs_diff_eq!(pair.ratio(1), 1.0, epsilon = 0.015);
-    assert!(pair.ratio(2) > 1.03);
+    let mut coded = Edited::new(amsgrad);
+    coded.signature.moments[2] = Moment::new("max_exp_avg_sq", MomentKind::Square);
+    let [own, coded] = [Edited::new(amsgrad), coded].map(|rule| {
+        let mut pair = Pair::new(Config::new(rule), 2048);
+        pair.feed(&noisy_gradients(2048, 0.0));
+        approx::assert_abs_diff_eq!(pair.ratio(1), 1.0, epsilon = 0.015);
+        (pair.q8.optimizer.state_bytes_per_param(), pair.ratio(2))
+    });
+    println!("bytes, and bias of the maximum: {own:.3?}; in 8 bits: {coded:.3?}");
+    assert!(own.0 == 6.25 && own.1 < coded.1);
 }

@@ -43,14 +43,6 @@ fn a_dropped_encoder_leaves_no_trace() {
     assert_eq!(run.state("w").step, 1);
 }
 
-/// Live buffers, bind groups and pipelines, and the buffers' bytes.
-fn objects(gpu: &Gpu) -> [isize; 4] {
-    gpu.device.poll(wgpu::PollType::wait_indefinitely()).unwrap();
-    let hal = gpu.device.get_internal_counters().hal;
-    [&hal.buffers, &hal.bind_groups, &hal.compute_pipelines, &hal.buffer_memory]
-        .map(|counter| counter.read())
-}
-
 /// On a device of its own, whose objects can be counted.
 fn counted(config: Config<Adam>) -> (Gpu, Optimizer<Adam>, Bindings) {
     let gpu = own_gpu(wgpu::Limits::default());

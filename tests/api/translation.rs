@@ -27,7 +27,7 @@ fn stand_in(required_features: wgpu::Features) -> Gpu {
     Gpu { device, queue }
 }
 
-/// The wide and the narrow kernels, each over `count` tensors in separate buffers.
+/// The vectorized and the scalar kernels, each over `count` tensors in separate buffers.
 fn sources(
     gpu: &Gpu,
     config: Config<AnyRule>,
@@ -35,10 +35,10 @@ fn sources(
     average: bool,
     count: usize,
 ) -> Vec<String> {
-    let lens = [16, 3].repeat(count);
+    let shapes = [[2, 16], [3, 1]].repeat(count);
     let config = if average { config.average_decay(0.9) } else { config };
     let config =
-        config.tensors(lens.into_iter().enumerate().map(|(index, len)| (index.to_string(), len)));
+        config.tensors(shapes.into_iter().enumerate().map(|(index, dims)| (index.to_string(), dims)));
     let optimizer = config.build(&gpu.device, &gpu.queue).unwrap();
     let param = |(name, len)| {
         let view = |dtype| gpu.alloc(dtype, len).unwrap();
@@ -50,23 +50,43 @@ fn sources(
     optimizer.shader_sources()
 }
 
-/// Within each of three families of choices, every combination.
+/// The kernels of masks, lists, column rates, remapping, reports, and switching the weights.
+fn row_sources(gpu: &Gpu, config: Config<AnyRule>) -> Vec<String> {
+    let config = config.tensor("w", [4, 16]).tensor("ragged", [5, 3]).column_lr("w", [1.0; 16]);
+    let mut optimizer = config.average_decay(0.9).build(&gpu.device, &gpu.queue).unwrap();
+    let view = |dtype, len| gpu.alloc(dtype, len).unwrap();
+    let (floats, indices) = (|| view(Dtype::F32, 64), |len| view(Dtype::U32, len));
+    let dense = Param::new("w", floats(), floats()).average(floats());
+    let mut encoder = gpu.device.create_command_encoder(&Default::default());
+    for param in [dense.clone().mask(indices(4)), dense.list(indices(4), indices(1))] {
+        let bindings = optimizer.bind([param]).unwrap();
+        optimizer.record(&mut encoder, &bindings).unwrap();
+        drop(optimizer.record_report(&mut encoder, &[&bindings]).unwrap());
+        optimizer.record_eval_mode(&mut encoder, &bindings).unwrap();
+        optimizer.record_train_mode(&mut encoder, &bindings).unwrap();
+    }
+    for name in ["w", "ragged"] {
+        optimizer.record_remap(&mut encoder, name, &indices(7)).unwrap();
+    }
+    optimizer.shader_sources()
+}
+
+/// Within each of four families of choices, every combination.
 fn variants() -> BTreeSet<String> {
     let (plain, featured) = (stand_in(wgpu::Features::empty()), stand_in(Tuning::FEATURES));
     let adam = || Config::new(AnyRule::from(Adam::default()));
     let mut all = BTreeSet::new();
     for rule in every_rule() {
-        let formats = [StateFormat::F32, StateFormat::Q8];
-        for &state in &formats[..if rule.moments().len() < 3 { 2 } else { 1 }] {
+        for state in [StateFormat::F32, StateFormat::Q8] {
             for tuning in [Tuning::HARDWARE, Tuning::SOFTWARE] {
-                all.extend(sources(
-                    &featured,
-                    Config::new(rule).state(state).tuning(tuning),
-                    PLAIN,
-                    false,
-                    1,
-                ));
+                let config = Config::new(rule).state(state).tuning(tuning);
+                all.extend(sources(&featured, config, PLAIN, false, 1));
             }
+        }
+    }
+    for state in [StateFormat::F32, StateFormat::Q8] {
+        for rule in [Adam::default().into(), ScheduleFreeAdam::default().into(), RowwiseAdam::default().into()] {
+            all.extend(row_sources(&plain, Config::new(rule).state(state)));
         }
     }
     let (f32, f16, bf16) = (Dtype::F32, Dtype::F16, Dtype::Bf16);
@@ -152,7 +172,24 @@ fn scattered_tensors_share_a_binding_array_unless_the_rule_is_unknown() {
         optimizer.bind(params).unwrap().dispatches()
     }
     assert_eq!(dispatches(Adam::default()), 4);
-    let mut edited = crate::custom_rule::Edited::new(Adam::default());
-    edited.wgsl += "// No longer the built-in rule.";
-    assert_eq!(dispatches(edited), 13 + 2 + 25);
+    let edited = crate::custom_rule::Edited::new(Adam::default()).replacing("// Adam", "// Mine");
+    assert_eq!(dispatches(edited), 1 + 2 + 25);
+}
+
+#[test]
+fn the_rendered_update_kernel_is_current() {
+    const PATH: &str = "shaders/rendered/adam_update.wgsl";
+    let config = Config::new(Adam::default().into()).tuning(Tuning::HARDWARE);
+    let sources = sources(&stand_in(wgpu::Features::empty()), config, PLAIN, false, 1);
+    let wanted = ["fn update_weights", "const VECTORIZED = true"];
+    let kernel = sources.iter().find(|wgsl| wanted.iter().all(|text| wgsl.contains(text))).unwrap();
+    let rendered = format!(
+        "// Adam's f32 update kernel as a GPU gets it, for reading only. To write this file again:\n\
+         // RENDER=1 cargo test --test api the_rendered_update_kernel\n\n{kernel}"
+    );
+    if std::env::var_os("RENDER").is_some() {
+        std::fs::write(PATH, &rendered).unwrap();
+    }
+    let committed = std::fs::read_to_string(PATH).unwrap();
+    assert!(committed.lines().eq(rendered.lines()), "{PATH} is stale: see its first lines");
 }
