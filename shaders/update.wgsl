@@ -3,28 +3,44 @@
 // Beside a mask or a list, outputs.wgsl does that work.
 const WORKS_WHEN_SKIPPED = (HAS_AVERAGE || HAS_COPY || ZEROES_GRAD) && SELECTION == SELECT_ALL;
 
+// What a thread has loaded, besides the weights.
+struct Loaded {
+    grad: StoredGrad,
+    state: StoredState,
+    rng: Rng,
+    place: Place,
+}
+
+fn step_vec4(tile: Tile, work: Work, loaded: Loaded, v: u32, weights: ptr<function, StoredWeights>, next: ptr<function, NextState>) {
+    let p = get_weights(tile, *weights, v);
+    let g = get_grad(tile, loaded.grad, v);
+    let x = element_at(tile, work, loaded.place, v, p, g);
+    var state = get_state(loaded.state, v, x.p);
+    var change = update(x, &state, work.hyper);
+    if !APPLIES_DECAY {
+        change += x.lr * work.params.decoupled * x.p;
+    }
+    set_state(next, v, state, g);
+    // Subtracting zero could still flush a subnormal weight or flip a zero's sign.
+    set_weights(weights, v, select(rounded_weights(bitcast<vec4f>(p) - change, loaded.rng, v), p, change == vec4f()));
+}
+
 // Returns the new weights.
 fn step_weights(tile: Tile, work: Work, place: Place, old: StoredWeights) -> StoredWeights {
-    let grad = load_grad(tile, place);
-    let stored = load_state(tile, place);
-    let rng = rng_at(tile, work.params, place);
-    var weights = old;
+    let loaded = Loaded(load_grad(tile, place), load_state(tile, place), rng_at(tile, work.params, place), place);
+    var weights: StoredWeights = old;
     var next: NextState;
-    for (var v = 0u; v < VECS; v++) {
-        let p = get_weights(tile, old, v);
-        let g = get_grad(tile, grad, v);
-        let x = element_at(tile, work, place, v, p, g);
-        var state = get_state(stored, v, x.p);
-        var change = update(x, &state, work.hyper);
-        if !APPLIES_DECAY {
-            change += x.lr * work.params.decoupled * x.p;
-        }
-        set_state(&next, v, state, g);
-        // Subtracting zero could still flush a subnormal weight or flip a zero's sign.
-        set_weights(&weights, v, select(rounded_weights(bitcast<vec4f>(p) - change, rng, v), p, change == vec4f()));
+    // Compilers do not unroll a loop this long, and then index its arrays through branches.
+    step_vec4(tile, work, loaded, 0u, &weights, &next);
+    if VECS > 1u {
+        step_vec4(tile, work, loaded, 1u, &weights, &next);
+    }
+    if VECS > 2u {
+        step_vec4(tile, work, loaded, 2u, &weights, &next);
+        step_vec4(tile, work, loaded, 3u, &weights, &next);
     }
     store_weights(tile, place, weights);
-    store_state(tile, place, stored, next, rng);
+    store_state(tile, place, loaded.state, next, loaded.rng);
     return weights;
 }
 
