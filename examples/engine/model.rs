@@ -1,13 +1,19 @@
 //! The engine's own part: a small character model and its passes in `model.wgsl`.
 
-use wgpu_optim::{Blocking, Dtype, Gpu, Param, Result, View, wgpu};
+use wgpu_optim::{Blocking, Dtype, Gpu, Param, Result, Shape, View, wgpu};
 
 const WIDTH: u64 = 32;
 const CONTEXT: u64 = 3;
 const BATCH: u64 = 64;
 
-pub const TENSORS: [(&str, u64); 3] =
-    [("embedding", CONTEXT * WIDTH * WIDTH), ("head", WIDTH * WIDTH), ("bias", WIDTH)];
+/// Adafactor and row-wise Adam keep state for each row, so they need the shapes.
+pub fn tensors() -> [(&'static str, Shape); 3] {
+    [
+        ("embedding", [CONTEXT * WIDTH, WIDTH].into()),
+        ("head", [WIDTH, WIDTH].into()),
+        ("bias", WIDTH.into()),
+    ]
+}
 
 pub struct Model {
     gpu: Gpu,
@@ -43,7 +49,8 @@ fn symbols() -> Vec<f32> {
 
 impl Model {
     pub fn new(gpu: &Gpu, dtype: Dtype, seed: u64, loss_scale: &View) -> Result<Self> {
-        let (symbols, params) = (symbols(), TENSORS.iter().map(|(_, len)| len).sum());
+        let (symbols, params) =
+            (symbols(), tensors().iter().map(|(_, shape)| shape.elements()).sum());
         let mut rng = fastrand::Rng::with_seed(seed);
         let start: Vec<_> =
             (0..params).map(|_| Dtype::Bf16.round(0.4 * (rng.f32() - 0.5))).collect();
@@ -93,15 +100,12 @@ impl Model {
     /// Each tensor's range of the weights and of the gradients.
     pub fn params(&self) -> Result<Vec<Param>> {
         let mut end = 0;
-        let param = |(name, len): (&str, u64)| {
-            end += len;
-            Ok(Param::new(
-                name,
-                self.weights.slice(end - len..end)?,
-                self.grads.slice(end - len..end)?,
-            ))
+        let param = |(name, shape): (&str, Shape)| {
+            let start = end;
+            end += shape.elements();
+            Ok(Param::new(name, self.weights.slice(start..end)?, self.grads.slice(start..end)?))
         };
-        TENSORS.into_iter().map(param).collect()
+        tensors().into_iter().map(param).collect()
     }
 
     /// The forward and backward passes of the next batch.
