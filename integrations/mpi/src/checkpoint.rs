@@ -3,13 +3,12 @@
 //! Each save fills a new numbered folder. The file `latest` names it only once
 //! every rank is done, and the folder that it named before is removed after that.
 
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use atomic_write_file::AtomicWriteFile;
 use mpi::traits::Communicator;
-use wgpu_optim::{Blocking, Checkpoint, Rule};
+use wgpu_optim::{Blocking, Checkpoint, Rule, Snapshot, replace_file};
 
 use crate::collective::{agree, from_first_rank};
 use crate::{Result, Sharded};
@@ -47,7 +46,24 @@ pub fn latest(root: impl AsRef<Path>) -> Result<Option<(Checkpoint, PathBuf)>> {
 }
 
 impl<R: Rule + serde::Serialize, C: Communicator> Sharded<'_, R, C> {
-    /// Saves every rank's state under `root`, which all ranks must see, in place of the last save there.
+    /// Saves every rank's share of the state and of the weights under `root`, which all ranks
+    /// must see, in place of the last save there.
+    ///
+    /// [`Checkpoint::restore_weights`] brings the weights back, and
+    /// [`Checkpoint::metadata`] rank 0's `metadata`, such as the position in the data.
+    pub fn save_with_weights(
+        &self,
+        root: impl AsRef<Path>,
+        metadata: impl IntoIterator<Item = (impl Into<String>, impl ToString)>,
+    ) -> Result<()> {
+        let snapshot = self.optimizer.snapshot().weights(self.shares.own());
+        let snapshot = metadata
+            .into_iter()
+            .fold(snapshot, |snapshot, (key, value)| snapshot.metadata(key, value));
+        self.save_snapshot(root.as_ref(), snapshot, |_| Ok(()))
+    }
+
+    /// Like [`save_with_weights`](Self::save_with_weights), but saves the state alone.
     ///
     /// Rank 0 calls `add_files` with the new folder, for the weights and whatever
     /// else must stay in step with the state.
@@ -56,12 +72,20 @@ impl<R: Rule + serde::Serialize, C: Communicator> Sharded<'_, R, C> {
         root: impl AsRef<Path>,
         add_files: impl FnOnce(&Path) -> io::Result<()>,
     ) -> Result<()> {
-        let (root, rank, ranks) =
-            (root.as_ref(), self.world.rank() as u32, self.world.size() as u32);
+        self.save_snapshot(root.as_ref(), self.optimizer.snapshot(), add_files)
+    }
+
+    fn save_snapshot(
+        &self,
+        root: &Path,
+        snapshot: Snapshot<'_, R>,
+        add_files: impl FnOnce(&Path) -> io::Result<()>,
+    ) -> Result<()> {
+        let (rank, ranks) = (self.world.rank() as u32, self.world.size() as u32);
         let number = agree(self.world, if rank == 0 { start_save(root) } else { Ok(0) })?;
         let save = from_first_rank(self.world, number);
         let new = folder(root, save);
-        agree(self.world, self.optimizer.save(file(&new, rank)).block_on())?;
+        agree(self.world, snapshot.save(file(&new, rank)).block_on())?;
 
         let publish = || -> Result<()> {
             // Ranks whose hyper-parameters have parted ways write files that do not load together.
@@ -70,9 +94,7 @@ impl<R: Rule + serde::Serialize, C: Communicator> Sharded<'_, R, C> {
             for entry in fs::read_dir(&new)? {
                 fs::File::open(entry?.path())?.sync_all()?;
             }
-            let mut pointer = AtomicWriteFile::open(root.join(POINTER))?;
-            writeln!(pointer, "{save} {ranks}")?;
-            pointer.commit()?;
+            replace_file(root.join(POINTER), format!("{save} {ranks}\n").as_bytes())?;
             Ok(save.checked_sub(1).map_or(Ok(()), |last| remove(&folder(root, last)))?)
         };
         agree(self.world, if rank == 0 { publish() } else { Ok(()) })

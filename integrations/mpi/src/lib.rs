@@ -1,5 +1,6 @@
 //! Optimizer state sharded over MPI ranks (ZeRO stage 1). `docs/sharding.md` is the guide.
 
+mod check;
 mod checkpoint;
 mod collective;
 mod shares;
@@ -11,6 +12,7 @@ use std::collections::HashSet;
 
 use mpi::collective::SystemOperation;
 use mpi::traits::{Communicator, CommunicatorCollectives};
+use wgpu_optim::wgpu::CommandEncoder;
 use wgpu_optim::{
     Bindings, Blocking, Checkpoint, Config, Dtype, Gpu, Optimizer, Param, Rule, View,
 };
@@ -65,7 +67,8 @@ impl<'a, R: Rule, C: Communicator> Sharded<'a, R, C> {
         params: Vec<Param>,
         checkpoint: Option<Checkpoint>,
     ) -> Result<Self> {
-        agree(world, shares::check(world, gpu, &config, &params, checkpoint.is_some()))?;
+        agree(world, check::same_run(world, &config, &params, checkpoint.is_some()))?;
+        agree(world, check::views(gpu, &config, &params))?;
         let shares = Shares::new(world, params)?;
         let elsewhere: HashSet<_> = shares.elsewhere().map(Param::name).collect();
         let keep = |name: &str| !elsewhere.contains(name);
@@ -92,18 +95,21 @@ impl<'a, R: Rule, C: Communicator> Sharded<'a, R, C> {
     /// The ranks clip by one global norm, and skip together.
     pub fn step(&mut self) -> Result<()> {
         let own = self.mean_of_own_grads()?;
-        let squares = agree(self.world, self.measure(&own))?;
-        let mut total = [0f32; 4];
-        self.world.all_reduce_into(&squares[..], &mut total[..], SystemOperation::sum());
-        let weights = agree(self.world, self.apply(&total))?;
+        // Ranks that have measured would otherwise be left with an open step when another fails.
+        self.step_share(&own).inspect_err(|_| self.optimizer.cancel_step())?;
+        self.exchange_weights()
+    }
 
-        let mut all = vec![0f32; self.shares.padded * self.world.size() as usize];
-        self.world.all_gather_into(&self.shares.pad(weights)[..], &mut all[..]);
-        let others = self.shares.by_rank.iter().zip(all.chunks(self.shares.padded)).enumerate();
-        let others = others.filter(|(rank, _)| *rank != self.shares.rank);
-        let writes = others
-            .flat_map(|(_, (params, values))| deal(params.iter().map(Param::weights), values));
-        agree(self.world, self.gpu.write_all(writes).block_on())
+    /// Gives every rank the weights to evaluate: see [`Optimizer::record_eval_mode`].
+    pub fn eval_mode(&mut self) -> Result<()> {
+        agree(self.world, self.submit(Optimizer::record_eval_mode))?;
+        self.exchange_weights()
+    }
+
+    /// Gives every rank the weights to train again.
+    pub fn train_mode(&mut self) -> Result<()> {
+        agree(self.world, self.submit(Optimizer::record_train_mode))?;
+        self.exchange_weights()
     }
 
     fn mean_of_own_grads(&self) -> Result<Vec<f32>> {
@@ -122,27 +128,53 @@ impl<'a, R: Rule, C: Communicator> Sharded<'a, R, C> {
         Ok(own)
     }
 
+    fn step_share(&mut self, own_grads: &[f32]) -> Result<()> {
+        let squares = agree(self.world, self.measure(own_grads))?;
+        let mut total = [0f32; 4];
+        self.world.all_reduce_into(&squares[..], &mut total[..], SystemOperation::sum());
+        agree(self.world, self.apply(&total))
+    }
+
     fn measure(&mut self, own_grads: &[f32]) -> Result<Vec<f32>> {
         self.gpu.write_all(deal(self.means.iter(), own_grads)).block_on()?;
-        let mut encoder = self.gpu.device.create_command_encoder(&Default::default());
-        self.optimizer.record_measure(&mut encoder, &self.bindings)?;
-        self.gpu.queue.submit([encoder.finish()]);
+        self.submit(Optimizer::record_measure)?;
         Ok(self.gpu.read(&self.optimizer.squares()).block_on()?)
     }
 
-    /// Returns this rank's new weights.
-    fn apply(&mut self, total_squares: &[f32]) -> Result<Vec<Vec<f32>>> {
+    fn apply(&mut self, total_squares: &[f32]) -> Result<()> {
         self.gpu.write(&self.optimizer.squares(), total_squares).block_on()?;
-        let mut encoder = self.gpu.device.create_command_encoder(&Default::default());
-        self.optimizer.record_apply(&mut encoder, &self.bindings)?;
-        self.gpu.queue.submit([encoder.finish()]);
+        self.submit(Optimizer::record_apply)?;
         if self.optimizer.config().zeroes_grads() {
             let grads = self.shares.by_rank.iter().flatten().map(Param::grad);
             self.gpu
                 .write_all(grads.map(|grad| (grad, vec![0.0; grad.len as usize])))
                 .block_on()?;
         }
-        Ok(self.gpu.read_all(self.shares.own().iter().map(Param::weights)).block_on()?)
+        Ok(())
+    }
+
+    /// Runs one of the optimizer's `record_` calls over this rank's share.
+    fn submit(
+        &mut self,
+        record: impl FnOnce(&mut Optimizer<R>, &mut CommandEncoder, &Bindings) -> wgpu_optim::Result<()>,
+    ) -> Result<()> {
+        let mut encoder = self.gpu.device.create_command_encoder(&Default::default());
+        record(&mut self.optimizer, &mut encoder, &self.bindings)?;
+        self.gpu.queue.submit([encoder.finish()]);
+        Ok(())
+    }
+
+    /// Sends each share's weights from its owner to the other ranks.
+    fn exchange_weights(&self) -> Result<()> {
+        let own = self.gpu.read_all(self.shares.own().iter().map(Param::weights)).block_on();
+        let own = self.shares.pad(agree(self.world, own)?);
+        let mut all = vec![0f32; self.shares.padded * self.world.size() as usize];
+        self.world.all_gather_into(&own[..], &mut all[..]);
+        let others = self.shares.by_rank.iter().zip(all.chunks(self.shares.padded)).enumerate();
+        let others = others.filter(|(rank, _)| *rank != self.shares.rank);
+        let writes = others
+            .flat_map(|(_, (params, values))| deal(params.iter().map(Param::weights), values));
+        agree(self.world, self.gpu.write_all(writes).block_on())
     }
 
     /// This rank's optimizer, for its report and its loss scale, which are the same on all ranks.

@@ -1,13 +1,10 @@
 //! Which rank owns which tensors.
 
-use std::collections::HashSet;
-use std::hash::{DefaultHasher, Hash, Hasher};
-
 use mpi::traits::Communicator;
-use wgpu_optim::{Config, Error, Gpu, Param, Rule, Sgd, balanced_split};
+use wgpu_optim::{Error, Param, balanced_split};
 
 use crate::Result;
-use crate::collective::{agree, from_first_rank};
+use crate::collective::agree;
 
 pub(crate) struct Shares {
     pub rank: usize,
@@ -56,38 +53,4 @@ impl Shares {
         block.resize(self.padded, 0.0);
         block
     }
-}
-
-/// Every rank must describe the same run, and the views must suit it.
-pub(crate) fn check<R: Rule>(
-    world: &impl Communicator,
-    gpu: &Gpu,
-    config: &Config<R>,
-    params: &[Param],
-    resumes: bool,
-) -> Result<(), Error> {
-    let mut hasher = DefaultHasher::new();
-    (format!("{config:?}"), params.iter().map(Param::name).collect::<Vec<_>>(), resumes)
-        .hash(&mut hasher);
-    if from_first_rank(world, hasher.finish()) != hasher.finish() {
-        return Err(Error::Invalid(
-            "this rank's config, order of tensors or use of a checkpoint differs from rank 0's"
-                .into(),
-        ));
-    }
-    let refuse = |name: &str, problem: &str| {
-        Err(Error::Tensor { name: name.into(), problem: problem.into() })
-    };
-    let plain =
-        |param: &Param| Param::new(param.name(), param.weights().clone(), param.grad().clone());
-    if let Some(param) = params.iter().find(|param| **param != plain(param)) {
-        return refuse(param.name(), "a copy or an average would be kept up on its owner only");
-    }
-    let given: HashSet<_> = params.iter().map(Param::name).collect();
-    if let Some((name, _)) = config.lens().find(|(name, _)| !given.contains(name)) {
-        return refuse(name, "it has no views");
-    }
-    // A rank binds only its share. An optimizer with no state checks all the views, overlaps included.
-    let checker = Config::new(Sgd::default()).unchecked().tensors(config.lens());
-    checker.build(&gpu.device, &gpu.queue)?.bind(params.iter().cloned()).map(drop)
 }
