@@ -92,7 +92,7 @@ impl Model {
             Kernel { pipeline, bind_group, workgroups }
         };
         let forward = kernel("forward", &[0, 1, 2, 5], BATCH);
-        let backward = kernel("backward", &[0, 2, 3], params / WIDTH);
+        let backward = kernel("backward", &[0, 2, 3], CONTEXT + WIDTH + 1);
         let evaluate = kernel("evaluate", &[0, 1, 4], losses.len);
         Ok(Self { gpu: gpu.clone(), weights, grads, losses, forward, backward, evaluate })
     }

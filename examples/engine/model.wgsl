@@ -81,29 +81,32 @@ fn forward(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) i:
     }
 }
 
-// One workgroup for each row of the weights.
+// One workgroup for each table of embeddings, for each row of the head, and for the bias.
 @compute @workgroup_size(WIDTH)
 fn backward(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) i: u32) {
-    let index = id.x * WIDTH + i;
-    let symbol = id.x % WIDTH;
     var sum = 0.0;
-    if index < HEAD {
-        for (var e = 0u; e < BATCH; e++) {
-            if u32(text[tape.examples[e].position + id.x / WIDTH]) == symbol {
-                sum += tape.examples[e].d_embedding[i];
-            }
+    if id.x < CONTEXT {
+        let column = id.x * WIDTH * WIDTH + i;
+        for (var symbol = 0u; symbol < WIDTH; symbol++) {
+            grads[column + symbol * WIDTH] = 0.0;
         }
-    } else if index < BIAS {
+        for (var e = 0u; e < BATCH; e++) {
+            let symbol = u32(text[tape.examples[e].position + id.x]);
+            grads[column + symbol * WIDTH] += tape.examples[e].d_embedding[i];
+        }
+    } else if id.x < CONTEXT + WIDTH {
+        let symbol = id.x - CONTEXT;
         for (var e = 0u; e < BATCH; e++) {
             sum += tape.examples[e].d_logits[symbol] * tape.examples[e].hidden[i];
         }
+        grads[HEAD + symbol * WIDTH + i] = sum;
     } else {
         for (var e = 0u; e < BATCH; e++) {
             sum += tape.examples[e].d_logits[i];
         }
+        grads[BIAS + i] = sum;
     }
-    grads[index] = sum;
-    if index == 0u {
+    if id.x == 0u && i == 0u {
         tape.batches++;
     }
 }
