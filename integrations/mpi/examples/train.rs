@@ -63,6 +63,8 @@ fn add_matrix(config: Config<AnyRule>, rule: AnyRule) -> Config<AnyRule> {
     let lr = match rule {
         AnyRule::AdaDelta(_) => 10.0,
         AnyRule::Sgd(_) => 4.0,
+        AnyRule::RAdam(_) => 1.0,
+        AnyRule::RmsProp(_) => 0.01,
         _ => 0.05,
     };
     config.group(rule).lr(lr).tensor(rule.name(), [30, 37])
