@@ -7,6 +7,7 @@ import argparse
 import importlib.util
 import itertools
 import json
+import math
 import os
 import statistics
 import subprocess
@@ -22,19 +23,24 @@ import torch
 CUDA = torch.cuda.is_available()
 DEVICE = "cuda" if CUDA else "cpu"
 Step = Callable[[], object]
+Shapes = list[tuple[int, ...]]
 COMPACT = "--weights bf16 --grads bf16 --state q8"
+SELECTED = 0.1
+"""The share of a table's rows that a sparse step has gradients for."""
 
 
 def torch_step(
     make: Callable[..., torch.optim.Optimizer],
-    lens: list[int],
+    shapes: Shapes,
     dtype: torch.dtype = torch.float32,
     *,
     guarded: bool = False,
     compiled: bool = False,
 ) -> Step:
     """With `guarded`, the step of mixed-precision training: unscale, check, clip, update."""
-    params = [torch.randn(n, dtype=dtype, device=DEVICE, requires_grad=True) for n in lens]
+    params = [
+        torch.randn(shape, dtype=dtype, device=DEVICE, requires_grad=True) for shape in shapes
+    ]
     for param in params:
         param.grad = torch.randn_like(param)
     optimizer = make(params)
@@ -53,7 +59,19 @@ def torch_step(
     return step
 
 
-def optax_step(rule: str, lens: list[int]) -> Step:
+def sparse_adam_step(shapes: Shapes) -> Step:
+    """The gradient is coalesced beforehand, since our list has no repeated rows either."""
+    ((rows, columns),) = shapes
+    table = torch.randn(rows, columns, device=DEVICE, requires_grad=True)
+    indices = torch.randperm(rows, device=DEVICE)[: round(rows * SELECTED)]
+    values = torch.randn(len(indices), columns, device=DEVICE)
+    gradient = torch.sparse_coo_tensor(indices[None], values, table.shape, check_invariants=True)
+    table.grad = gradient.coalesce()
+    step: Step = torch.optim.SparseAdam([table]).step
+    return step
+
+
+def optax_step(rule: str, shapes: Shapes) -> Step:
     os.environ["XLA_PYTHON_CLIENT_ALLOCATOR"] = "platform"  # or JAX keeps most of the card
     import jax
     import optax
@@ -62,7 +80,7 @@ def optax_step(rule: str, lens: list[int]) -> Step:
         raise SystemExit("JAX does not see the card: install its CUDA build, or uninstall optax")
     optimizer = getattr(optax, rule)(1e-3)
     keys = [jax.random.key(0), jax.random.key(1)]
-    params, grads = ([jax.random.normal(key, (n,)) for n in lens] for key in keys)
+    params, grads = ([jax.random.normal(key, shape) for shape in shapes] for key in keys)
     carried = (params, optimizer.init(params))
 
     def update(carried: tuple[Any, Any], grads: Any) -> tuple[Any, Any]:
@@ -81,13 +99,22 @@ def optax_step(rule: str, lens: list[int]) -> Step:
 @dataclass(frozen=True)
 class Match:
     peer: str
-    make: Callable[[list[int]], Step]
+    make: Callable[[Shapes], Step]
     ours: str
     """The options of `wgpu-optim bench` for the same step."""
     target: float | None = None
-    """The speedup that we aim for on a GPU, on the flat tensor."""
+    """The speedup that we aim for on a GPU, on one large tensor."""
     small_target: float | None = None
     """The same on many small tensors."""
+    other_ways: tuple[Callable[[Shapes], Step], ...] = ()
+    """More implementations of the peer. The fastest counts."""
+
+
+def unfused(kind: Callable[..., torch.optim.Optimizer]) -> Match:
+    """For a rule that PyTorch has no fused kernel for: its foreach and its per-tensor step."""
+    foreach, loop = (partial(torch_step, partial(kind, foreach=way)) for way in (True, False))
+    ours = f"--rule {kind.__name__.lower()} --unchecked"
+    return Match(f"fastest {kind.__name__}", foreach, ours, target=2.5, other_ways=(loop,))
 
 
 def matches(*, compiled: bool) -> list[Match]:
@@ -107,6 +134,7 @@ def matches(*, compiled: bool) -> list[Match]:
         ),
         Match("scaler, clip, fused Adam", partial(fused, guarded=True), guarded, target=1.4),
         Match("scaler, clip, fused Adam", partial(fused, guarded=True), f"{guarded} {COMPACT}"),
+        *map(unfused, [torch.optim.NAdam, torch.optim.RAdam, torch.optim.Adamax]),
     ]
     if compiled:
         found += [
@@ -123,6 +151,19 @@ def matches(*, compiled: bool) -> list[Match]:
     return found
 
 
+def workloads(size: int, *, compiled: bool) -> dict[str, tuple[Shapes, list[Match]]]:
+    """At 2^28, the matrix is 2^14 square and the table has 2^20 rows."""
+    side = 1 << (size.bit_length() - 1) // 2
+    listed = f"--rule adam --selected {SELECTED} --selection list"
+    sparse = Match("SparseAdam", sparse_adam_step, listed, target=3.0)
+    return {
+        "flat": ([(size,)], matches(compiled=compiled)),
+        "matrix": ([(size // side, side)], [unfused(torch.optim.Adafactor)]),
+        "rows": ([(max(size >> 8, 10), 59)], [sparse]),
+        "small": ([(4096,)] * 1000, matches(compiled=False)),
+    }
+
+
 def median_ms(step: Step) -> float:
     """From the call to completion, as `wall_ms` is for our steps."""
     times: list[float] = []
@@ -135,9 +176,11 @@ def median_ms(step: Step) -> float:
     return 1e3 * statistics.median(times[3:])
 
 
-def bench(program: list[str], options: str, lens: list[int]) -> dict[str, Any]:
+def bench(program: list[str], options: str, shapes: Shapes) -> dict[str, Any]:
     command = [*program, "bench", "--json", *options.split()]
-    command += ["--size", str(sum(lens)), "--tensors", str(len(lens))]
+    command += ["--size", str(sum(map(math.prod, shapes))), "--tensors", str(len(shapes))]
+    if len(shapes[0]) > 1:
+        command += ["--columns", str(shapes[0][1])]
     if CUDA:
         command += ["--adapter", torch.cuda.get_device_name()]
     printed = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
@@ -146,13 +189,13 @@ def bench(program: list[str], options: str, lens: list[int]) -> dict[str, Any]:
 
 
 def compare(
-    program: list[str], match: Match, lens: list[int], target: float | None
+    program: list[str], match: Match, shapes: Shapes, target: float | None
 ) -> dict[str, Any]:
-    peer_ms = median_ms(match.make(lens))
+    peer_ms = min(median_ms(make(shapes)) for make in (match.make, *match.other_ways))
     torch.cuda.empty_cache()
-    ours = bench(program, match.ours, lens)
+    ours = bench(program, match.ours, shapes)
     return {
-        "shape": f"{len(lens)} x {lens[0]}",
+        "shape": " x ".join(map(str, (len(shapes), *shapes[0]))),
         "peer": match.peer,
         "ours": match.ours,
         "adapter": ours["adapter"] + (" (software)" if ours["software"] else ""),
@@ -166,11 +209,11 @@ def compare(
 
 def compare_all(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
     program = [str(args.binary), *(["--tuning", args.tuning] if args.tuning else [])]
-    for shape, lens in {"flat": [args.size], "small": [4096] * 1000}.items():
-        for match in matches(compiled=args.compiled and shape == "flat"):
-            target = match.target if shape == "flat" else match.small_target
-            if args.only in (None, shape) and (target or not args.targets):
-                yield compare(program, match, lens, target)
+    for name, (shapes, pairs) in workloads(args.size, compiled=args.compiled).items():
+        for match in pairs:
+            target = match.small_target if name == "small" else match.target
+            if (not args.only or name in args.only) and (target or not args.targets):
+                yield compare(program, match, shapes, target)
 
 
 def main() -> None:
@@ -178,9 +221,17 @@ def main() -> None:
     built = Path(__file__).parent.parent / "target/release/wgpu-optim"
     parser.add_argument("--binary", type=Path, default=built)
     parser.add_argument(
-        "--size", type=int, default=1 << (28 if CUDA else 24), help="of the flat tensor"
+        "--size",
+        type=int,
+        default=1 << (28 if CUDA else 24),
+        help="of the flat tensor and the matrix; the table has a row for every 256 of it",
     )
-    parser.add_argument("--only", choices=["flat", "small"], help="one tensor, or 1,000 of 4,096")
+    parser.add_argument(
+        "--only",
+        nargs="+",
+        choices=["flat", "matrix", "rows", "small"],
+        help="one vector, one matrix, a tenth of a table's rows, or 1,000 tensors of 4,096",
+    )
     parser.add_argument(
         "--compiled", action="store_true", help="add torch.compile and Optax, on the flat tensor"
     )
@@ -200,11 +251,11 @@ def main() -> None:
         return
     print(f"{heading}\nmedians from call to completion\n")
     print(
-        f"{'shape':14} {'peer':25} {'peer ms':>9} {'our ms':>9} {'speedup':>8} {'target':>6} "
+        f"{'shape':17} {'peer':25} {'peer ms':>9} {'our ms':>9} {'speedup':>8} {'target':>6} "
         f"{'of ceiling':>10}  our step"
     )
     line = (
-        "{shape:14} {peer:25} {peer_ms:9.3f} {our_ms:9.3f} {speedup:8.2f} {aim:>6} "
+        "{shape:17} {peer:25} {peer_ms:9.3f} {our_ms:9.3f} {speedup:8.2f} {aim:>6} "
         "{of_ceiling:10.0%}  {ours}"
     )
     # Each as it comes, so that a run that is cut short still leaves its rows.
