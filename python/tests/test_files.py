@@ -41,7 +41,7 @@ def export_and_die(path):
 def test_the_next_export_removes_what_a_killed_one_left(tmp_path):
     path = tmp_path / "state"
     export(path, epoch=1)
-    child = multiprocessing.get_context("spawn").Process(target=export_and_die, args=[path])
+    child = multiprocessing.get_context("fork").Process(target=export_and_die, args=[path])
     child.start()
     child.join()
     assert len(list(tmp_path.iterdir())) == 2

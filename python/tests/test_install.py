@@ -8,7 +8,6 @@ import sysconfig
 import venv
 from pathlib import Path
 
-import pytest
 import torch
 from harness import ROOT, run
 from safetensors.torch import save_file
@@ -54,10 +53,19 @@ def fresh_python(prefix):
     return Path(paths["scripts"], "python")
 
 
-@pytest.mark.parametrize("source", [wheel, git_url])
-def test_the_documented_round_trip_works_after_pip_install(source, tmp_path):
+def files(package):
+    return {path.name: path.read_bytes() for path in package.iterdir() if path.is_file()}
+
+
+def test_a_git_url_installs_the_whole_package(tmp_path):
+    install = ["install", "--quiet", "--no-deps", "--target", tmp_path / "site", git_url(tmp_path)]
+    call(sys.executable, "-m", "pip", *install, cwd=tmp_path)
+    assert files(tmp_path / "site/wgpu_optim_torch") == files(ROOT / "python/wgpu_optim_torch")
+
+
+def test_the_documented_round_trip_works_from_a_wheel(tmp_path):
     python = fresh_python(tmp_path / "environment")
-    call(python, "-m", "pip", "install", "--quiet", source(tmp_path), cwd=tmp_path)
+    call(python, "-m", "pip", "install", "--quiet", wheel(tmp_path), cwd=tmp_path)
     section = (ROOT / "docs/pytorch.md").read_text().split("## Round trip")[1].split("\n## ")[0]
     setup, out, back = re.findall(r"```python\n(.*?)```", section, re.DOTALL)
 
