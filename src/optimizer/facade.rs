@@ -179,6 +179,11 @@ impl<R: Rule, D: Backend> Optimizer<R, D> {
         &self.config
     }
 
+    /// The device that it was built on.
+    pub fn backend(&self) -> &D {
+        &self.backend
+    }
+
     /// The index of a tensor's group.
     pub fn group_of(&self, name: &str) -> Result<usize> {
         Ok(self.config.tensors[self.names.index(name)?].group)
