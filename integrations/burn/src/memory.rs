@@ -35,6 +35,7 @@ impl Pinned {
             DType::F32 | DType::Flex32 => Dtype::F32,
             DType::F16 => Dtype::F16,
             DType::BF16 => Dtype::Bf16,
+            DType::I32 | DType::U32 => Dtype::U32,
             other => return Err(Error::Invalid(format!("a step cannot take {other:?} tensors"))),
         };
         let guard = tensor
@@ -58,7 +59,7 @@ mod tests {
     use wgpu_optim::{Blocking, Gpu};
 
     use super::*;
-    use crate::resolve::to_read;
+    use crate::resolve::resolve;
 
     #[test]
     fn pinned_views_are_unpadded_and_outlive_their_tensors_and_a_clean_up() {
@@ -66,7 +67,7 @@ mod tests {
         let filled = |value: usize| {
             let full = Tensor::<1>::full([5], value as f32, &device);
             let lazy = full.try_into_primitive::<burn::backend::Wgpu>().unwrap();
-            to_read(vec![lazy]).unwrap().remove(0)
+            resolve(vec![lazy], vec![]).unwrap().0.remove(0)
         };
         let tensors: Vec<_> = (0..40).map(filled).collect();
         let pinned = Pinned::new(tensors.iter().step_by(3)).unwrap();

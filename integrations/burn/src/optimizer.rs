@@ -1,12 +1,16 @@
 //! The step over a whole module.
 
-use burn::module::Module;
+use burn::module::{Module, ParamId};
 use burn::optim::GradientsParams;
 use burn::optim::lr_scheduler::module_lr_scheduler::ModuleLearningRate;
 use wgpu_optim::{Bindings, Error, Optimizer, Param, Result, Rule};
 
+use crate::census::census;
 use crate::memory::Pinned;
-use crate::resolve::{self, Flat};
+use crate::rates;
+use crate::refused::Refused;
+use crate::resolve::resolve;
+use crate::rows::{Gradients, SelectedRows};
 use crate::split::split_off;
 use crate::walk::{self, Pair};
 
@@ -19,6 +23,7 @@ pub struct FusedOptimizer<R> {
     /// The last step's views, which Burn often hands out again.
     bound: Option<(Vec<Param>, Bindings)>,
     copies: Copies,
+    has_stepped: bool,
 }
 
 /// How many tensors a step had to copy first.
@@ -30,18 +35,9 @@ pub struct Copies {
     pub grads: usize,
 }
 
-/// A step that was refused.
-#[derive(Debug)]
-pub struct Refused<M> {
-    /// The module, unchanged.
-    pub module: M,
-    /// The cause.
-    pub error: Error,
-}
-
 impl<R> From<Optimizer<R>> for FusedOptimizer<R> {
     fn from(optimizer: Optimizer<R>) -> Self {
-        Self { optimizer, bound: None, copies: Copies::default() }
+        Self { optimizer, bound: None, copies: Copies::default(), has_stepped: false }
     }
 }
 
@@ -67,14 +63,45 @@ impl<R: Rule> FusedOptimizer<R> {
         module: M,
         grads: GradientsParams,
     ) -> Result<M, Box<Refused<M>>> {
-        let (module, pairs) = walk::pair(module, grads);
-        let groups = self.optimizer.config().groups().to_vec();
-        let Err(error) = pairs.and_then(|pairs| self.submit(&lr.into(), pairs)) else {
-            return Ok(module);
+        self.try_step_rows(lr, module, grads, [])
+    }
+
+    /// Like [`step`](Self::step), but takes only some rows of the parameters in `rows`.
+    ///
+    /// # Panics
+    ///
+    /// Where [`try_step_rows`](Self::try_step_rows) gives an error.
+    pub fn step_rows<M: Module>(
+        &mut self,
+        lr: impl Into<ModuleLearningRate>,
+        module: M,
+        grads: GradientsParams,
+        rows: impl IntoIterator<Item = (ParamId, SelectedRows)>,
+    ) -> M {
+        let stepped = self.try_step_rows(lr, module, grads, rows);
+        stepped.unwrap_or_else(|refused| panic!("{}", refused.error))
+    }
+
+    /// Like [`step_rows`](Self::step_rows), but hands the module back with an error.
+    pub fn try_step_rows<M: Module>(
+        &mut self,
+        lr: impl Into<ModuleLearningRate>,
+        module: M,
+        grads: GradientsParams,
+        rows: impl IntoIterator<Item = (ParamId, SelectedRows)>,
+    ) -> Result<M, Box<Refused<M>>> {
+        let listings = census(&module);
+        let (module, pairs) = match Gradients::new(grads, rows, &listings) {
+            Ok(gradients) => walk::pair(module, listings, gradients),
+            Err(error) => (module, Err(error)),
         };
-        // A refused rate must not stay, or the optimizer could not even be saved.
-        self.optimizer.groups_mut().clone_from_slice(&groups);
-        Err(Box::new(Refused { module, error }))
+        let groups = self.optimizer.config().groups().to_vec();
+        let outcome = pairs.and_then(|pairs| self.submit(&lr.into(), pairs));
+        if outcome.is_err() {
+            // A refused rate must not stay, or the optimizer could not even be saved.
+            self.optimizer.groups_mut().clone_from_slice(&groups);
+        }
+        Refused::unless(outcome, module)
     }
 
     /// Moves out the gradients of the parameters that this optimizer was not built with,
@@ -88,47 +115,36 @@ impl<R: Rule> FusedOptimizer<R> {
             let problem = "Burn's gradients can share memory and are made anew each step: turn `zero_grads` off";
             return Err(Error::Invalid(problem.into()));
         }
-        self.set_rates(lr, &pairs)?;
-        let (names, weights, grads): (Vec<_>, Vec<_>, Vec<_>) =
-            pairs.into_iter().map(|pair| (pair.name, pair.weights, pair.grad)).collect();
-        // In this order, as the first empties Burn's queue for the second.
-        let grads = resolve::to_read(grads)?;
-        let weights = resolve::to_write(weights)?;
-        let copied = |tensors: &[Flat]| tensors.iter().filter(|tensor| tensor.copied).count();
-        self.copies = Copies { weights: copied(&weights), grads: copied(&grads) };
+        let rates = rates::of_groups(&self.optimizer, lr, &pairs)?;
+        if !self.has_stepped {
+            rates::refuse_merging(&self.optimizer, &rates)?;
+        }
+        for (group, rate) in self.optimizer.groups_mut().iter_mut().zip(rates) {
+            group.lr = rate.unwrap_or(group.lr);
+        }
+        let (mut places, mut inputs, mut weights) = (Vec::new(), Vec::new(), Vec::new());
+        for pair in pairs {
+            places.push((pair.name, inputs.len()..inputs.len() + pair.inputs.len()));
+            inputs.extend(pair.inputs);
+            weights.push(pair.weights);
+        }
+        let (inputs, weights) = resolve(inputs, weights)?;
+        self.copies = Copies {
+            weights: weights.iter().filter(|weights| weights.copied).count(),
+            grads: places.iter().filter(|(_, place)| inputs[place.start].copied).count(),
+        };
         // Burn may move or reuse the memory once this is dropped, so it outlives the submit.
-        let pinned = Pinned::new(weights.iter().chain(&grads))?;
-        let (weights, grads) = pinned.views.split_at(weights.len());
-        let params = (names.iter().zip(weights).zip(grads))
-            .map(|((name, weights), grad)| Param::new(name, weights.clone(), grad.clone()));
+        let pinned = Pinned::new(weights.iter().chain(&inputs))?;
+        let (weights, inputs) = pinned.views.split_at(weights.len());
+        let params = (places.into_iter().zip(weights))
+            .map(|((name, place), weights)| Gradients::param(name, weights, &inputs[place]));
         let params: Vec<_> = params.collect();
         let bindings = match self.bound.take() {
             Some((last, bindings)) if last == params => bindings,
             _ => self.optimizer.bind(params.clone())?,
         };
         self.optimizer.step(&bindings)?;
-        self.bound = Some((params, bindings));
-        Ok(())
-    }
-
-    /// Each of our groups takes the rate that Burn's scheduler gives its parameters.
-    fn set_rates(&mut self, lr: &ModuleLearningRate, pairs: &[Pair]) -> Result<()> {
-        let mut rates = vec![None; self.optimizer.config().groups().len()];
-        for Pair { id, name, .. } in pairs {
-            let (group, rate) = (self.optimizer.group_of(name)?, lr.lr_from_param(*id, Some(name)));
-            if rates[group]
-                .replace(rate)
-                .is_some_and(|other: f64| other.to_bits() != rate.to_bits())
-            {
-                let problem =
-                    "its scheduled rate differs from its group's: give it a group of its own"
-                        .into();
-                return Err(Error::Tensor { name: name.clone(), problem });
-            }
-        }
-        for (group, rate) in self.optimizer.groups_mut().iter_mut().zip(rates) {
-            group.lr = rate.unwrap_or(group.lr);
-        }
+        (self.bound, self.has_stepped) = (Some((params, bindings)), true);
         Ok(())
     }
 

@@ -6,12 +6,13 @@
 use std::fmt;
 use std::sync::mpsc::channel;
 
-use burn::backend::ExecutionError;
 use burn::backend::fusion::stream::{Operation, StreamId};
 use burn::backend::fusion::{Client, FusionBackend, FusionTensor};
 use burn::backend::ir::{
     BackendIr, CustomOpIr, HandleContainer, OperationIr, TensorIr, TensorStatus,
 };
+use burn::backend::{ExecutionError, Wgpu};
+use burn::tensor::Tensor;
 use burn_cubecl::kernel::into_contiguous;
 use burn_cubecl::{CubeBackend, tensor::CubeTensor};
 use wgpu_optim::{Error, Result};
@@ -47,6 +48,11 @@ impl Flat {
 
 type Handles = HandleContainer<<CubeBackend as BackendIr>::Handle>;
 
+/// What is below a tensor, unless it is on another backend.
+pub(crate) fn lazy<const D: usize>(tensor: Tensor<D>) -> Option<Lazy> {
+    tensor.without_autodiff().try_into_primitive::<Wgpu>().ok()
+}
+
 /// New tensors with the same memory. Unlike the old, they have no clones.
 pub(crate) fn successors(tensors: Vec<Lazy>) -> Vec<Lazy> {
     let Some(client) = tensors.first().map(|tensor| tensor.client.clone()) else { return vec![] };
@@ -64,8 +70,20 @@ pub(crate) fn successors(tensors: Vec<Lazy>) -> Vec<Lazy> {
     })
 }
 
-/// The memory of tensors that the step reads. This runs all that Burn has queued.
-pub(crate) fn to_read(tensors: Vec<Lazy>) -> Result<Vec<Flat>> {
+/// The memory of the tensors that our kernels read, and of those that they write.
+/// One to write that shares its memory is first moved to a copy.
+///
+/// Each to write must be the module's own, with no other clone.
+pub(crate) fn resolve(reads: Vec<Lazy>, writes: Vec<Lazy>) -> Result<(Vec<Flat>, Vec<Flat>)> {
+    if let ([], [first, ..]) = (&reads[..], &writes[..]) {
+        first.client.sync(|| ());
+    }
+    // In this order, as the first empties Burn's queue for the second.
+    Ok((to_read(reads)?, to_write(writes)?))
+}
+
+/// This runs all that Burn has queued.
+fn to_read(tensors: Vec<Lazy>) -> Result<Vec<Flat>> {
     let Some(client) = tensors.first().map(|tensor| tensor.client.clone()) else {
         return Ok(vec![]);
     };
@@ -76,11 +94,8 @@ pub(crate) fn to_read(tensors: Vec<Lazy>) -> Result<Vec<Flat>> {
     })
 }
 
-/// The memory of tensors that the step writes. One that shares its memory is first moved to a copy.
-///
-/// Each must be the module's own, with no other clone. Burn's queue must be empty: it is not told
-/// of the write, so it would not put earlier reads first.
-pub(crate) fn to_write(tensors: Vec<Lazy>) -> Result<Vec<Flat>> {
+/// Burn's queue must be empty: it is not told of the write, so it would not put earlier reads first.
+fn to_write(tensors: Vec<Lazy>) -> Result<Vec<Flat>> {
     let Some(client) = tensors.first().map(|tensor| tensor.client.clone()) else {
         return Ok(vec![]);
     };
@@ -110,7 +125,7 @@ fn run(
     // Burn skips an operation whose input it failed to compute.
     resolved.try_recv().ok().flatten().ok_or_else(|| Error::Device {
         doing: "reaching Burn's memory",
-        message: "an operation that makes a weight or a gradient failed".into(),
+        message: "an operation that makes a weight, a gradient or an index failed".into(),
     })
 }
 

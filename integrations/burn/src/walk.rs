@@ -1,4 +1,4 @@
-//! Pairing a module's weights with their gradients, and making the module their only owner.
+//! Pairing a module's weights with what a kernel reads beside them, and making the module their only owner.
 //!
 //! In a steady step it already is, and the module comes back as it was. A weight that has a clone,
 //! or is in several places, is taken out, and a second walk puts its successor in every place.
@@ -6,84 +6,78 @@
 use std::any::Any;
 use std::collections::{HashMap, VecDeque};
 
-use burn::backend::Wgpu;
 use burn::module::{Module, ModuleMapper, Param, ParamId, ParamMapper};
-use burn::optim::GradientsParams;
-use burn::tensor::{GradientCheckpointingStrategy, Tensor};
+use burn::tensor::Tensor;
 use wgpu_optim::{Error, Result};
 
-use crate::census::{Listings, census};
-use crate::resolve::{Lazy, successors};
+use crate::census::Listings;
+use crate::leaf::Leaf;
+use crate::resolve::{Lazy, lazy, successors};
 
-/// A parameter that has a gradient.
+pub(crate) const ONE_DEVICE: &str =
+    "it, its gradient and its indices must be on one wgpu device with the other parameters";
+
+/// Chooses the parameters to write.
+pub(crate) trait Inputs {
+    /// What is read beside a chosen parameter, or what is wrong with it. Each is chosen only once.
+    fn take<const D: usize>(
+        &mut self,
+        id: ParamId,
+        weights: &Tensor<D>,
+    ) -> Option<Result<Vec<Lazy>, String>>;
+}
+
+/// A chosen parameter.
 pub(crate) struct Pair {
     pub id: ParamId,
     pub name: String,
     /// Its only other clones are the module's.
     pub weights: Lazy,
-    pub grad: Lazy,
+    pub inputs: Vec<Lazy>,
 }
 
 /// Gives back a module with the same values.
-pub(crate) fn pair<M: Module>(module: M, grads: GradientsParams) -> (M, Result<Vec<Pair>>) {
-    let listings = census(&module);
+pub(crate) fn pair<M: Module>(
+    module: M,
+    listings: Listings,
+    inputs: impl Inputs,
+) -> (M, Result<Vec<Pair>>) {
     if let Some(listing) = listings.values().find(|listing| !listing.shapes_agree) {
         let problem =
             "it is tied to a parameter of another shape: transpose it in `forward` instead".into();
         return (module, Err(Error::Tensor { name: listing.name.clone(), problem }));
     }
-    let mut walk = TakeOut { listings, grads, ..TakeOut::default() };
+    let mut walk = TakeOut {
+        listings,
+        inputs,
+        pairs: vec![],
+        leaves: HashMap::new(),
+        places: Places::new(),
+        error: None,
+    };
     let mut module = module.map(&mut walk);
     let TakeOut { pairs, leaves, places, error, .. } = walk;
     let (out, mut pairs): (Vec<_>, Vec<_>) =
         pairs.into_iter().partition(|pair| leaves.contains_key(&pair.id));
     if !out.is_empty() {
         let (old, rest): (Vec<_>, Vec<_>) =
-            out.into_iter().map(|pair| (pair.weights, (pair.id, pair.name, pair.grad))).unzip();
+            out.into_iter().map(|pair| (pair.weights, (pair.id, pair.name, pair.inputs))).unzip();
         let mut put = PutBack { places, leaves, successors: HashMap::new(), made: HashMap::new() };
-        for (weights, (id, name, grad)) in successors(old).into_iter().zip(rest) {
+        for (weights, (id, name, inputs)) in successors(old).into_iter().zip(rest) {
             put.successors.insert(id, weights.clone());
-            pairs.push(Pair { id, name, weights, grad });
+            pairs.push(Pair { id, name, weights, inputs });
         }
         module = module.map(&mut put);
     }
     (module, error.map_or(Ok(pairs), Err))
 }
 
-/// What autodiff knows of a weight, and its successor must keep.
-#[derive(Clone, Copy)]
-struct Leaf {
-    tracked: bool,
-    distributed: bool,
-    checkpointing: Option<GradientCheckpointingStrategy>,
-}
-
-impl Leaf {
-    fn of<const D: usize>(weights: &Tensor<D>) -> Self {
-        Self {
-            tracked: weights.is_require_grad(),
-            distributed: weights.is_autodiff() && weights.is_distributed(),
-            checkpointing: weights.gradient_checkpointing_strategy(),
-        }
-    }
-
-    fn around<const D: usize>(self, id: ParamId, weights: Lazy) -> Tensor<D> {
-        let mut weights = Tensor::from_primitive::<Wgpu>(weights);
-        if let Some(strategy) = self.checkpointing {
-            weights = Tensor::from_inner(weights).with_gradient_checkpointing_strategy(strategy);
-        }
-        weights = if self.tracked { weights.require_grad() } else { weights };
-        if self.distributed { weights.set_distributed(id) } else { weights }
-    }
-}
-
 /// For each float parameter in the order of the walk, its [`ParamMapper`] if its weight is out.
 type Places = VecDeque<Option<Box<dyn Any>>>;
 
-#[derive(Default)]
-struct TakeOut {
+struct TakeOut<I> {
     listings: Listings,
-    grads: GradientsParams,
+    inputs: I,
     pairs: Vec<Pair>,
     /// Of the weights that are out.
     leaves: HashMap<ParamId, Leaf>,
@@ -91,26 +85,25 @@ struct TakeOut {
     error: Option<Error>,
 }
 
-impl TakeOut {
-    /// Pairs a weight with its gradient, and says whether it must come out of this place.
+impl<I: Inputs> TakeOut<I> {
+    /// Pairs a weight with its inputs, and says whether it must come out of this place.
     fn pair<const D: usize>(&mut self, id: ParamId, weights: &Tensor<D>) -> bool {
         let listing = self.listings.get_mut(&id).expect("the census saw every parameter");
         if !listing.is_stepped_in(weights) {
             return false;
         }
-        let Some(grad) = self.grads.remove::<D>(id) else { return self.leaves.contains_key(&id) };
+        let Some(inputs) = self.inputs.take(id, weights) else {
+            return self.leaves.contains_key(&id);
+        };
         let name = std::mem::take(&mut listing.name);
         let is_shared = listing.places > 1 || !weights.can_mut();
-        let lazy =
-            [weights.clone().without_autodiff(), grad].map(Tensor::try_into_primitive::<Wgpu>);
-        let pair = match lazy {
-            [Ok(weights), Ok(grad)] if fit(&weights, &grad, self.pairs.first()) => {
-                Pair { id, name, weights, grad }
+        let pair = match (lazy(weights.clone()), inputs) {
+            (Some(weights), Ok(inputs)) if on_one_device(&weights, &inputs, self.pairs.first()) => {
+                Pair { id, name, weights, inputs }
             }
-            _ => {
-                let problem = "it and its gradient must have one shape, \
-                               and be on one wgpu device with the other parameters";
-                self.error.get_or_insert(Error::Tensor { name, problem: problem.into() });
+            (_, inputs) => {
+                let problem = inputs.err().unwrap_or_else(|| ONE_DEVICE.into());
+                self.error.get_or_insert(Error::Tensor { name, problem });
                 return false;
             }
         };
@@ -122,14 +115,12 @@ impl TakeOut {
     }
 }
 
-fn fit(weights: &Lazy, grad: &Lazy, first: Option<&Pair>) -> bool {
-    let device = first.map_or(weights, |first| &first.weights).client.device();
-    weights.shape == grad.shape
-        && weights.client.device() == device
-        && grad.client.device() == device
+fn on_one_device(weights: &Lazy, inputs: &[Lazy], first: Option<&Pair>) -> bool {
+    let mut others = inputs.iter().chain(first.map(|first| &first.weights));
+    others.all(|other| other.client.device() == weights.client.device())
 }
 
-impl ModuleMapper for TakeOut {
+impl<I: Inputs> ModuleMapper for TakeOut<I> {
     fn map_float<const D: usize>(&mut self, param: Param<Tensor<D>>) -> Param<Tensor<D>> {
         // Clones of a `Param` share one reference to the tensor, so this is what makes them count.
         let (id, weights, mapper) = param.consume();

@@ -12,7 +12,7 @@ use burn::optim::lr_scheduler::module_lr_scheduler::ModuleLrScheduler;
 use burn::optim::{ModuleOptimizer, SgdConfig};
 use burn::train::{Learner, LearnerModel};
 use serde::Serialize;
-use wgpu_optim::{Config, Gpu, Result, Rule, wgpu};
+use wgpu_optim::{Config, Result, Rule, wgpu};
 
 use record::Recorded;
 
@@ -42,7 +42,7 @@ impl<R: Rule + Serialize + 'static> FusedLearner<R> {
     /// Builds `config`, which has the model's [`parameters`](crate::parameters), on Burn's own device.
     pub fn new(config: Config<R>, device: &wgpu::Device, queue: &wgpu::Queue) -> Result<Self> {
         let optimizer = config.build(device, queue)?.into();
-        Ok(Self { recorded: Recorded::new(optimizer, Gpu::new(device, queue)), rest: None })
+        Ok(Self { recorded: Recorded::new(optimizer), rest: None })
     }
 
     /// Gives the parameters that the config leaves out to one of Burn's optimizers, such as Muon.

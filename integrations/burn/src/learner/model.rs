@@ -34,11 +34,19 @@ pub struct FusedModel<M, R> {
     recorded: Arc<Recorded<R>>,
     /// Whether Burn's optimizer takes the parameters that ours lacks.
     shares: bool,
+    /// Whether it came from [`Module::valid`], and so already has the weights to evaluate.
+    evaluates: bool,
 }
 
 impl<M, R> FusedModel<M, R> {
     pub(super) fn new(model: M, recorded: Arc<Recorded<R>>, shares: bool) -> Self {
-        Self { model: Arc::new(Mutex::new(Some(model))), original: Weak::new(), recorded, shares }
+        Self {
+            model: Arc::new(Mutex::new(Some(model))),
+            original: Weak::new(),
+            recorded,
+            shares,
+            evaluates: false,
+        }
     }
 
     /// The model itself.
@@ -46,7 +54,7 @@ impl<M, R> FusedModel<M, R> {
         self.take()
     }
 
-    /// The optimizer, to read its report or change it. Training waits while this is held.
+    /// The optimizer, to read its report or change it. Training and validation wait while this is held.
     pub fn optimizer(&self) -> impl DerefMut<Target = FusedOptimizer<R>> {
         self.recorded.optimizer()
     }
@@ -60,7 +68,7 @@ impl<M, R> FusedModel<M, R> {
     }
 
     fn around(&self, model: M) -> Self {
-        Self::new(model, self.recorded.clone(), self.shares)
+        Self { evaluates: self.evaluates, ..Self::new(model, self.recorded.clone(), self.shares) }
     }
 }
 
@@ -146,8 +154,15 @@ impl<M: Module, R: Rule> Module for FusedModel<M, R> {
         self.around(self.take().train())
     }
 
+    /// With a schedule-free rule, this is a copy that has the weights to evaluate.
     fn valid(&self) -> Self {
-        self.around(self.read(M::valid))
+        let model = self.read(M::clone);
+        let model = match self.evaluates {
+            true => Ok(model),
+            false => self.optimizer().eval_copy(&model),
+        };
+        let model = model.unwrap_or_else(|error| panic!("{error}"));
+        Self { evaluates: true, ..self.around(model.valid()) }
     }
 
     fn materialize(self) -> Self {

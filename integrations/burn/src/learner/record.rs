@@ -13,7 +13,7 @@ use burn::optim::{
 use burn::tensor::kind::BridgeTensor;
 use burn::tensor::{DType, Device, Tensor, TensorData};
 use serde::Serialize;
-use wgpu_optim::{Blocking, Checkpoint, Error, Gpu, Result, Rule};
+use wgpu_optim::{Blocking, Checkpoint, Error, Result, Rule};
 
 use super::lock;
 use crate::FusedOptimizer;
@@ -29,15 +29,14 @@ const PART_BYTES: usize = 1 << 24;
 #[derive(Debug)]
 pub(super) struct Recorded<R> {
     optimizer: Mutex<FusedOptimizer<R>>,
-    gpu: Gpu,
     /// Counts steps and loads. The one optimizer of Burn's that is up to date with ours
     /// holds the same number as the extra parameter's state.
     version: AtomicU64,
 }
 
 impl<R> Recorded<R> {
-    pub fn new(optimizer: FusedOptimizer<R>, gpu: Gpu) -> Self {
-        Self { optimizer: Mutex::new(optimizer), gpu, version: AtomicU64::new(0) }
+    pub fn new(optimizer: FusedOptimizer<R>) -> Self {
+        Self { optimizer: Mutex::new(optimizer), version: AtomicU64::new(0) }
     }
 
     pub fn optimizer(&self) -> MutexGuard<'_, FusedOptimizer<R>> {
@@ -74,9 +73,8 @@ impl<R: Rule + Serialize + 'static> Recorded<R> {
 
     fn restore(&self, bytes: Vec<u8>) -> Result<()> {
         let mut optimizer = self.optimizer();
-        let (config, Gpu { device, queue, .. }) = (optimizer.inner().config().clone(), &self.gpu);
-        *optimizer =
-            Checkpoint::from_bytes(bytes)?.restore(config, device, queue).block_on()?.into();
+        let (config, gpu) = (optimizer.inner().config().clone(), optimizer.inner().backend());
+        *optimizer = Checkpoint::from_bytes(bytes)?.restore_on(config, gpu).block_on()?.into();
         Ok(())
     }
 }

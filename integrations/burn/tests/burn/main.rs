@@ -1,9 +1,15 @@
 //! The fused step inside Burn. One binary, since linking Burn is slow.
 
+mod cloud;
 mod convergence;
+mod frozen;
 mod learner;
 mod mlp;
+mod modes;
 mod muon;
+mod remap;
+mod rows;
+mod shapes;
 mod steps;
 
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};

@@ -22,7 +22,7 @@ const BATCHES: usize = 5;
 pub const STEPS_AN_EPOCH: u32 = 3;
 
 /// Values that follow no simple pattern, and need no seed.
-fn wave<const D: usize>(phase: usize, shape: [usize; D], device: &Device) -> Tensor<D> {
+pub fn wave<const D: usize>(phase: usize, shape: [usize; D], device: &Device) -> Tensor<D> {
     let values = (0..shape.iter().product()).map(|i: usize| ((i * i + phase) as f32).sin() * 0.5);
     Tensor::from_data(TensorData::new(values.collect(), shape), device)
 }

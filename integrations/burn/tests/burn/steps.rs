@@ -232,6 +232,30 @@ fn a_schedulers_groups_map_to_ours() {
 }
 
 #[test]
+fn one_rate_does_not_replace_the_several_that_groups_were_built_with() {
+    let shared = shared();
+    let (device, queue) = (&shared.gpu.device, &shared.gpu.queue);
+    let grads = |pair: &Pair| pair.grads([(); 2].map(|()| Some(ramp(&shared.device))));
+    let config = ascent().lr(1.0).tensor("a", 6).group(Sgd::default()).maximize().lr(0.5);
+    let mut optimizer = FusedOptimizer::from(config.tensor("b", 6).build(device, queue).unwrap());
+    let pair = Pair::zeros(&shared.device);
+    let given = grads(&pair);
+    let refused = optimizer.try_step(1.0, pair, given).unwrap_err();
+    assert!(refused.to_string().contains("[1.0, 0.5]") && values(&refused.module) == [0.0; 12]);
+
+    let mut scheduler = ModuleLrScheduler::new(1.0).with_group(ParamGroup::from_path("b"), 0.5);
+    let given = grads(&refused.module);
+    let pair = optimizer.step(scheduler.step(), refused.module, given);
+
+    // Two schedules may meet later, even just where a run is resumed.
+    let saved = Checkpoint::from_bytes(optimizer.inner().to_bytes().block_on().unwrap()).unwrap();
+    let loaded = saved.load::<Sgd>(parameters(&pair), device, queue).block_on().unwrap();
+    let given = grads(&pair);
+    let pair = FusedOptimizer::from(loaded).step(1.0, pair, given);
+    assert_eq!(values(&pair), [RAMP.map(|x| 2.0 * x), RAMP.map(|x| 1.5 * x)].concat());
+}
+
+#[test]
 fn a_frozen_clone_is_not_a_tie() {
     let shared = shared();
     let a = Param::from_tensor(ramp(&shared.device));
