@@ -75,6 +75,13 @@ impl<R: Rule, D: Backend> Optimizer<R, D> {
         &mut self.config.groups
     }
 
+    /// Replaces one group's hyper-parameters. They are checked at once, and an error changes nothing.
+    pub fn set_group(&mut self, index: usize, group: Group<R>) -> Result<()> {
+        let missing = || Error::Invalid(format!("there is no group {index}"));
+        let old = std::mem::replace(self.groups_mut().get_mut(index).ok_or_else(missing)?, group);
+        self.validate_hyperparameters().inspect_err(|_| self.config.groups[index] = old)
+    }
+
     /// Checks all that can change between steps.
     pub(crate) fn validate_hyperparameters(&self) -> Result<()> {
         self.config.validate_hyperparameters()?;
