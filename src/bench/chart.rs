@@ -14,6 +14,9 @@ const COLOURS: [RGBColor; 6] = [
     RGBColor(86, 180, 233),
 ];
 
+/// The pixels to the right of the plot that the legend has to itself.
+const LEGEND_WIDTH: u32 = 220;
+
 type Drawn = Result<(), Box<dyn std::error::Error>>;
 
 /// An SVG of GB/s against size. The rows are in order of size, with the same workloads at each.
@@ -33,12 +36,13 @@ fn draw(svg: &mut String, rows: &[Measurement]) -> Drawn {
     let workloads = rows.iter().filter(|row| row.params == first.params).count();
     let top = rows.iter().map(|row| row.gbps.max(row.ceiling_gbps)).fold(0.0, f64::max);
 
-    let canvas = SVGBackend::with_string(svg, (860, 460)).into_drawing_area();
+    let canvas = SVGBackend::with_string(svg, (780 + LEGEND_WIDTH, 460)).into_drawing_area();
     canvas.fill(&WHITE)?;
     let canvas =
-        canvas.margin(12, 12, 12, 28).titled(&first.step.to_string(), ("sans-serif", 22))?;
+        canvas.margin(12, 12, 12, 12).titled(&first.step.to_string(), ("sans-serif", 22))?;
     let mut chart = ChartBuilder::on(&canvas)
         .caption(first.identity.to_string(), ("sans-serif", 16))
+        .margin_right(LEGEND_WIDTH)
         .x_label_area_size(48)
         .y_label_area_size(60)
         .build_cartesian_2d(power(first)..power(last).max(power(first) + 1.0), 0.0..1.1 * top)?;
@@ -71,11 +75,11 @@ fn draw(svg: &mut String, rows: &[Measurement]) -> Drawn {
             |row| row.gbps,
         )?;
     }
+    let (plot_width, _) = chart.plotting_area().dim_in_pixel();
     chart
         .configure_series_labels()
-        .position(SeriesLabelPosition::LowerRight)
+        .position(SeriesLabelPosition::Coordinate(plot_width as i32 + 12, 0))
         .label_font(("sans-serif", 16))
-        .background_style(WHITE)
         .draw()?;
     Ok(canvas.present()?)
 }
