@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
-use minijinja::{Environment, UndefinedBehavior};
+use minijinja::{Environment, UndefinedBehavior, filters, functions};
 use serde_json::{Value, json};
 
 use super::options::KernelOptions;
@@ -17,7 +17,17 @@ use crate::spec::rule::signature::{MomentKind, Scope};
 
 /// Lines that start with `#` are Jinja statements.
 static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
-    let mut environment = Environment::new();
+    // Only the built-ins that the templates use: the rest would add a tenth to the npm package.
+    let mut environment = Environment::empty();
+    environment.add_function("range", functions::range);
+    environment.add_filter("batch", filters::batch);
+    environment.add_filter("capitalize", filters::capitalize);
+    environment.add_filter("format", filters::format);
+    environment.add_filter("length", filters::length);
+    environment.add_filter("list", filters::list);
+    environment.add_filter("max", filters::max);
+    environment.add_filter("selectattr", filters::selectattr);
+    environment.add_filter("sort", filters::sort);
     let syntax =
         SyntaxConfig::builder().line_statement_prefix("#").keep_trailing_newline(true).build();
     environment.set_syntax(syntax.expect("the syntax is valid"));
