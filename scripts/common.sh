@@ -62,13 +62,42 @@ need_wasm() {
         need_conda rust-std-wasm32-unknown-unknown rust=1.96
 }
 
-# Builds a module of the web crate, named by cargo's options, into target/web.
-build_for_web() {
-    local built=$1 crate=(--locked --manifest-path web/Cargo.toml --target-dir web/target)
-    shift
+# Builds a WebAssembly module, named by cargo's options, and writes it with its bindings to a folder.
+build_wasm() {
+    local built=$1 folder=$2 crate=(--locked --manifest-path web/Cargo.toml --target-dir web/target)
+    shift 2
     need_wasm
-    cargo build "${crate[@]}" --release --target wasm32-unknown-unknown "$@"
+    # With both packages named, their dependencies get one set of features and are built once.
+    cargo build "${crate[@]}" --release --target wasm32-unknown-unknown \
+        --package wgpu-optim-web --package wgpu-optim-js "$@"
     cargo run "${crate[@]}" --package bindgen -- \
-        "web/target/wasm32-unknown-unknown/release/$built.wasm" target/web
+        "web/target/wasm32-unknown-unknown/release/$built.wasm" "$folder"
+}
+
+# Builds the browser page into target/web.
+build_page() {
+    build_wasm page target/web --lib
     cp web/index.html target/web
+}
+
+# Builds the npm package into target/wgpu-optim-VERSION.tgz.
+build_npm_package() {
+    command -v npm >/dev/null || need_conda nodejs
+    build_wasm optim integrations/js/generated --lib
+    (
+        cd integrations/js
+        gzip --best --no-name --force generated/optim_bg.wasm
+        [ node_modules/.package-lock.json -nt package-lock.json ] || npm ci --ignore-scripts
+        rm -rf dist ../../target/wgpu-optim-*.tgz
+        npm run --silent build
+        cp ../../LICENSE-* dist
+        mkdir -p ../../target
+        npm pack --silent --pack-destination ../../target
+    )
+}
+
+need_chromium() {
+    [ -n "${CHROMIUM:-}" ] || command -v chromium >/dev/null || need_packages chromium
+    CHROMIUM=${CHROMIUM:-$(command -v chromium)}
+    export CHROMIUM
 }

@@ -7,5 +7,6 @@ fn main() -> Result<()> {
         bail!("usage: bindgen MODULE.wasm FOLDER");
     };
     let mut bindgen = wasm_bindgen_cli_support::Bindgen::new();
-    bindgen.input_path(module).web(true)?.omit_default_module_path(false).generate(folder)
+    bindgen.typescript(true).remove_name_section(true).remove_producers_section(true);
+    bindgen.input_path(module).web(true)?.omit_default_module_path(true).generate(folder)
 }

@@ -82,7 +82,8 @@ def test_traces_pass_and_a_bad_file_is_named(site):
 def test_a_wrong_kernel_is_shown_with_a_link_that_repeats_it(site):
     spoil = """const create = GPUDevice.prototype.createShaderModule;
         GPUDevice.prototype.createShaderModule = function (module) {
-            return create.call(this, {...module, code: module.code.replace("p - change", "p + change")});
+            const code = module.code.replace("(p) - change", "(p) + change");
+            return create.call(this, {...module, code});
         };"""
     with visit(f"{site}?case=sgd/groups", script=spoil) as page:
         expect(page.locator("#status.failed")).to_contain_text("1 failed")
@@ -101,7 +102,7 @@ def test_library(site, name):
     # A panic traps, and leaves the test's promise unsettled.
     call = """async (name) => {
         const tests = await import("./faults.js");
-        await tests.default();
+        await tests.default({module_or_path: "faults_bg.wasm"});
         const unsettled = new Promise((_, reject) => {
             addEventListener("error", reject);
             setTimeout(reject, 120_000, "no answer");
