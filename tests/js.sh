@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+# Installs the packed package in a new folder outside the checkout, and tests it there.
+source "$(dirname "$0")/../scripts/common.sh"
+need_chromium
+build_npm_package
+# Dawn refuses Debian's lavapipe as too old, so it gets conda-forge's unless a driver is named.
+dawn=(env)
+if [ "$(uname)" = Linux ] && [ -z "${VK_DRIVER_FILES:-}" ]; then
+    need_conda mesa-lavapipe
+    mesa=$PWD/target/conda/mesa-lavapipe
+    dawn+=("VK_DRIVER_FILES=$(echo "$mesa"/share/vulkan/icd.d/lvp_icd*.json)" "LD_LIBRARY_PATH=$mesa/lib")
+fi
+
+folder=$(mktemp -d)
+trap 'rm -rf "$folder"' EXIT
+# The tools that the tests import lie one level up, so the app has the package alone.
+ln -s "$PWD/integrations/js/node_modules" "$folder"
+mkdir "$folder/app"
+cp -R integrations/js/{tests,example} tests/{traces,fixtures} "$folder/app"
+cp target/wgpu-optim-*.tgz "$folder/app/wgpu-optim.tgz"
+export SCREENSHOT=$PWD/target/js-example.png
+cd "$folder/app"
+echo '{"type": "module"}' >package.json
+npm install --silent --offline ./wgpu-optim.tgz
+
+"${dawn[@]}" node --test --test-reporter=spec "$@" tests/dawn.test.js
+node --test --test-reporter=spec "$@" tests/{chromium,package}.test.js
