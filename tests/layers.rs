@@ -21,13 +21,16 @@ fn code(path: &Path) -> String {
 /// The names in each path that starts with `start`, after it.
 fn paths<'a>(code: &'a str, start: &'a str) -> impl Iterator<Item = Vec<&'a str>> {
     let ends = |letter: char| !letter.is_alphanumeric() && !"_:".contains(letter);
-    code.split(start).skip(1).map(move |rest| rest.split(ends).next().unwrap().split("::").collect())
+    code.split(start)
+        .skip(1)
+        .map(move |rest| rest.split(ends).next().unwrap().split("::").collect())
 }
 
 #[test]
 fn a_layer_uses_only_those_below_it_and_names_the_module_that_owns_a_name() {
     let folders = std::fs::read_dir("src").unwrap().map(|entry| entry.unwrap().file_name());
-    let unlisted: BTreeSet<_> = folders.filter(|name| !LAYERS.iter().any(|layer| name == layer)).collect();
+    let unlisted: BTreeSet<_> =
+        folders.filter(|name| !LAYERS.iter().any(|layer| name == layer)).collect();
     assert_eq!(unlisted, ["bin".into(), "lib.rs".into()].into());
     for (level, layer) in LAYERS.iter().enumerate() {
         for file in files(&Path::new("src").join(layer)) {
@@ -55,7 +58,9 @@ fn no_files_import_each_other_in_a_ring() {
         for (start, root) in roots {
             for path in paths(&code, start) {
                 let module = |len| root.join(path[..len].join("/")).with_extension("rs");
-                used.extend((1..=path.len()).map(module).filter(|used| all.contains(used) && used != file));
+                used.extend(
+                    (1..=path.len()).map(module).filter(|used| all.contains(used) && used != file),
+                );
             }
         }
         (file.clone(), used)

@@ -24,10 +24,7 @@ impl Gpu {
 
     /// Allocates a view of zeros for each type and length, each at a multiple of 32 bytes, in as
     /// few buffers as the device allows. Buffers stay under 2 GiB unless one view needs more.
-    pub fn alloc_packed(
-        &self,
-        views: impl IntoIterator<Item = (Dtype, u64)>,
-    ) -> Result<Vec<View>> {
+    pub fn alloc_packed(&self, views: impl IntoIterator<Item = (Dtype, u64)>) -> Result<Vec<View>> {
         self.create_packed(views)
     }
 

@@ -141,7 +141,8 @@ impl<R: Rule, D: Backend> Optimizer<R, D> {
         for Bindings(bound) in norms_of {
             bound.check_current(self.id, self.changes)?;
             if !self.latest_step.contains(&bound.id) {
-                let problem = "gradient norms can be reported only right after a step of those bindings";
+                let problem =
+                    "gradient norms can be reported only right after a step of those bindings";
                 return Err(Error::Invalid(problem.into()));
             }
             bound.runner.make_ready(&self.backend, &self.pipelines, Job::GradientNorms)?;

@@ -13,7 +13,12 @@ use crate::spec::rule::interface::Rule;
 const SLOWEST_PAIRED_DECAY: f64 = 0.96;
 
 /// `parts` and `restarts` are those of [`records::Options`].
-pub fn encode<R: Rule>(config: &Config<R>, parts: u32, restarts: u32, column_lr: &[f32]) -> Vec<u32> {
+pub fn encode<R: Rule>(
+    config: &Config<R>,
+    parts: u32,
+    restarts: u32,
+    column_lr: &[f32],
+) -> Vec<u32> {
     let mut groups: Vec<_> =
         config.groups.iter().map(|group| encode_group(group, &config.options)).collect();
     let group_words = groups.iter().map(Vec::len).max().unwrap_or(0);

@@ -121,7 +121,8 @@ impl<R: Rule> Config<R> {
     /// config, it also puts the [factor](Self::lr_factor) back to 1.
     pub fn lr(mut self, lr: f64) -> Self {
         if self.edits_all_groups {
-            self.mistake = self.require_one_rate("lr").err().map(|e| e.to_string()).or(self.mistake);
+            self.mistake =
+                self.require_one_rate("lr").err().map(|e| e.to_string()).or(self.mistake);
             self.options.lr_factor = 1.0;
         }
         self.edit_groups(|group| group.lr = lr)

@@ -40,11 +40,7 @@ fn formats() -> Vec<(Config<AnyRule>, Dtype)> {
             .clip_norm(0.3)
             .average_decay(0.5)
             .lr(0.1 / 3.0);
-        config
-            .tensor("a", [77, 13])
-            .group(rule)
-            .maximize()
-            .tensors(TENSORS[1..].iter().copied())
+        config.tensor("a", [77, 13]).group(rule).maximize().tensors(TENSORS[1..].iter().copied())
     };
     let [adadelta, adam, yogi] = main_rules();
     let amsgrad = Adam { amsgrad: true, ..Adam::default() }.into();
@@ -290,7 +286,8 @@ fn an_amendment_reaches_every_group_and_keeps_the_learned_scale() {
 
 #[test]
 fn shapes_and_column_rates_are_kept_and_tensors_can_be_renamed_or_new() {
-    let config = Config::new(momentum()).lr(0.1).tensor("old.w", [1, 2]).column_lr("old.w", [1.0, 0.5]);
+    let config =
+        Config::new(momentum()).lr(0.1).tensor("old.w", [1, 2]).column_lr("old.w", [1.0, 0.5]);
     let mut run = Run::new(config);
     run.step(&[("old.w", &[1.0; 2])]);
     let (_folder, path) = saved(&run.optimizer);

@@ -106,7 +106,8 @@ fn groups_with_different_rules_share_one_norm_and_one_skip() {
 #[test]
 fn an_average_follows_weights_that_are_frozen_or_have_no_gradient() {
     for frozen in [true, false] {
-        let mut run = Run::new(Config::new(Sgd::default()).lr(0.1).average_decay(0.9).tensor("w", 1));
+        let mut run =
+            Run::new(Config::new(Sgd::default()).lr(0.1).average_decay(0.9).tensor("w", 1));
         let average = run.add_average("w");
         run.repeat(5, &[("w", &[1.0])]);
         assert_close(&read(&average), &[0.868559]);

@@ -75,7 +75,9 @@ fn a_step_whose_measure_was_never_submitted_is_skipped() {
                 submit(encoder);
             }
         }
-        submitted(|encoder| [&a, &b].iter().try_for_each(|p| run.optimizer.record_apply(encoder, p)));
+        submitted(|encoder| {
+            [&a, &b].iter().try_for_each(|p| run.optimizer.record_apply(encoder, p))
+        });
         assert_eq!(run.report().skip_reason, Some(SkipReason::NotMeasured));
         assert_close(&weights(&run), &[0.9; 2]);
     }

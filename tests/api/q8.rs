@@ -123,7 +123,11 @@ fn two_moments_take_two_and_a_quarter_bytes_and_one_takes_half() {
 
 /// One rule for each way of coding the state.
 fn stateful_rules() -> impl Iterator<Item = AnyRule> {
-    main_rules().into_iter().chain([RmsProp::default().into(), AdaGrad::default().into(), momentum()])
+    main_rules().into_iter().chain([
+        RmsProp::default().into(),
+        AdaGrad::default().into(),
+        momentum(),
+    ])
 }
 
 /// How far the odd elements of each block move in q8, over how far they do in f32,
@@ -136,7 +140,8 @@ fn share_moved_by_small_columns(rule: AnyRule, smaller: f32) -> f64 {
     };
     let mut pair = Pair::new(Config::new(rule), 256);
     pair.feed(&(0..300).map(|_| gradient()).collect::<Vec<_>>());
-    let moved = |run: &Run<_>| mean(&run.weights("w").into_iter().skip(1).step_by(2).collect::<Vec<_>>());
+    let moved =
+        |run: &Run<_>| mean(&run.weights("w").into_iter().skip(1).step_by(2).collect::<Vec<_>>());
     moved(&pair.q8) / moved(&pair.f32)
 }
 
@@ -151,7 +156,8 @@ fn columns_whose_gradients_are_decades_apart_move_as_in_f32() {
         Lion::default().into(),
     ];
     for rule in rules {
-        let shares = [1e4, 1e5, 1e6, 1e8].map(|smaller| share_moved_by_small_columns(rule, smaller));
+        let shares =
+            [1e4, 1e5, 1e6, 1e8].map(|smaller| share_moved_by_small_columns(rule, smaller));
         println!("small columns of {} move {shares:.3?}", rule.name());
         assert!(shares.iter().all(|share| (0.9..1.1).contains(share)), "{rule:?}: {shares:?}");
     }

@@ -64,7 +64,9 @@ fn a_thousand_remaps_compile_nothing_and_leave_memory_level() {
         let mut remap = |times: u64| {
             for rows in (0..times).rev().map(|left| 64 + left % 37) {
                 let mut encoder = gpu.device.create_command_encoder(&Default::default());
-                optimizer.record_remap(&mut encoder, "w", &sources.slice(0..rows).unwrap()).unwrap();
+                optimizer
+                    .record_remap(&mut encoder, "w", &sources.slice(0..rows).unwrap())
+                    .unwrap();
                 gpu.queue.submit([encoder.finish()]);
             }
             objects(&gpu)

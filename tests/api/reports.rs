@@ -32,7 +32,10 @@ fn each_recorded_report_is_that_of_its_own_step() {
         let (names, norms): (Vec<_>, Vec<_>) = log.tensor_norms.into_iter().unzip();
         assert_eq!((names, log.report.steps), (vec!["b".to_owned(), "a".to_owned()], step));
         assert_close(&norms, &[5.0 / divisor, 12.0 / divisor]);
-        assert_close(&[log.report.norm.unwrap(), log.report.clip_factor], &[13.0 / divisor, divisor / 13.0]);
+        assert_close(
+            &[log.report.norm.unwrap(), log.report.clip_factor],
+            &[13.0 / divisor, divisor / 13.0],
+        );
     }
 }
 
@@ -66,7 +69,8 @@ fn the_status_view_has_the_scale_the_norm_the_clip_factor_and_the_skip() {
 #[test]
 fn a_nan_is_found_among_more_partial_sums_than_a_shaders_loop_can_take() {
     let tuning = Tuning { threads: 1, measure_rounds: 1, ..Tuning::HARDWARE };
-    let (mut run, mut grad) = (Run::new(adam().tuning(tuning).tensor("w", 1 << 24)), vec![1.0; 1 << 24]);
+    let (mut run, mut grad) =
+        (Run::new(adam().tuning(tuning).tensor("w", 1 << 24)), vec![1.0; 1 << 24]);
     grad[(1 << 24) - 1] = f32::NAN;
     assert!(run.step(&[("w", &grad)]).skipped);
 }

@@ -32,10 +32,15 @@ fn train(path: &Path, end: u32) {
         let scale = read(&run.optimizer.loss_scale())[0];
         let [w, b] = ["w", "b"].map(|name| {
             let noise = verify::random_gradient(run.param(name).grad().len, step.into());
-            run.weights(name).iter().zip(noise).map(|(p, n)| 30.0 * scale * (p + n)).collect::<Vec<_>>()
+            run.weights(name)
+                .iter()
+                .zip(noise)
+                .map(|(p, n)| 30.0 * scale * (p + n))
+                .collect::<Vec<_>>()
         });
         run.step(&[("w", &w), ("b", &b)]);
-        let snapshot = run.optimizer.snapshot().weights(&run.params).metadata("next_batch", step + 1);
+        let snapshot =
+            run.optimizer.snapshot().weights(&run.params).metadata("next_batch", step + 1);
         snapshot.save(path).block_on().unwrap();
         println!("saved");
     }

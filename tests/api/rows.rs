@@ -53,7 +53,8 @@ fn a_bad_list_skips_a_checked_step_and_keeps_an_unchecked_one_in_its_views() {
     ];
     let (mut checked, mut unchecked) = (Run::new(sgd()), Run::new(sgd().unchecked()));
     let pool = upload(Dtype::F32, &[1.0; 40]);
-    unchecked.params[0] = Param::new("w", pool.slice(16..24).unwrap(), upload(Dtype::F32, &[0.0; 8]));
+    unchecked.params[0] =
+        Param::new("w", pool.slice(16..24).unwrap(), upload(Dtype::F32, &[0.0; 8]));
     for (list, count, reason) in lists {
         assert_eq!(step_list(&mut checked, list, count, &[1.0; 6]).skip_reason, Some(reason));
         step_list(&mut unchecked, list, count, &[1.0; 6]);

@@ -56,7 +56,12 @@ fn run_with_everything() -> Run<AnyRule> {
 
 fn step_all(run: &mut Run<AnyRule>, size: f32) -> Report {
     let grads: Vec<_> = (1..=20).map(|g| size * g as f32).collect();
-    run.step(&[("weight", &grads), ("factored", &grads[..6]), ("rows", &grads[..6]), ("bias", &grads[..3])])
+    run.step(&[
+        ("weight", &grads),
+        ("factored", &grads[..6]),
+        ("rows", &grads[..6]),
+        ("bias", &grads[..3]),
+    ])
 }
 
 #[test]
@@ -66,7 +71,16 @@ fn a_checkpoint_of_format_2_loads() {
     for size in [4.0, f32::INFINITY] {
         step_all(&mut expected, size);
     }
-    if !Path::new(PATH).exists() { expected.optimizer.snapshot().weights(&expected.params).metadata("epoch", 7).save(PATH).block_on().unwrap(); } //TEMP
+    if !Path::new(PATH).exists() {
+        expected
+            .optimizer
+            .snapshot()
+            .weights(&expected.params)
+            .metadata("epoch", 7)
+            .save(PATH)
+            .block_on()
+            .unwrap();
+    } //TEMP
 
     let (mut checkpoint, mut loaded) = (Checkpoint::open(PATH).unwrap(), run_with_everything());
     assert_eq!((checkpoint.steps(), checkpoint.metadata()["epoch"].as_str()), (2, "7"));

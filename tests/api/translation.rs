@@ -37,8 +37,8 @@ fn sources(
 ) -> Vec<String> {
     let shapes = [[2, 16], [3, 1]].repeat(count);
     let config = if average { config.average_decay(0.9) } else { config };
-    let config =
-        config.tensors(shapes.into_iter().enumerate().map(|(index, dims)| (index.to_string(), dims)));
+    let config = config
+        .tensors(shapes.into_iter().enumerate().map(|(index, dims)| (index.to_string(), dims)));
     let optimizer = config.build(&gpu.device, &gpu.queue).unwrap();
     let param = |(name, len)| {
         let view = |dtype| gpu.alloc(dtype, len).unwrap();
@@ -85,7 +85,11 @@ fn variants() -> BTreeSet<String> {
         }
     }
     for state in [StateFormat::F32, StateFormat::Q8] {
-        for rule in [Adam::default().into(), ScheduleFreeAdam::default().into(), RowwiseAdam::default().into()] {
+        for rule in [
+            Adam::default().into(),
+            ScheduleFreeAdam::default().into(),
+            RowwiseAdam::default().into(),
+        ] {
             all.extend(row_sources(&plain, Config::new(rule).state(state)));
         }
     }

@@ -210,7 +210,8 @@ impl<'a> Cutter<'a> {
         let column_tiles = places.div_ceil(threads_per_row * rounds).min(options.max_tiles());
         let rounds_per_row = places.div_ceil(threads_per_row * column_tiles);
 
-        let all_rounds = u64::from(rows.entries).div_ceil(threads / threads_per_row) * rounds_per_row;
+        let all_rounds =
+            u64::from(rows.entries).div_ceil(threads / threads_per_row) * rounds_per_row;
         let mut row_tiles = all_rounds.div_ceil(rounds);
         if chunk.variant.dtype(Role::Count).is_some() {
             row_tiles = row_tiles.min(LIST_TILES.max(all_rounds.div_ceil(MOST_LIST_ROUNDS)));

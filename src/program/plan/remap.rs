@@ -142,7 +142,10 @@ pub fn plan_remap(
     }
     for scope in [Scope::Row, Scope::Column] {
         let part = |(shape, placement): (_, &Placement)| {
-            Some(RowRange { first_row: 0, span: placement.line_span(&rule.signature, shape, scope)? })
+            Some(RowRange {
+                first_row: 0,
+                span: placement.line_span(&rule.signature, shape, scope)?,
+            })
         };
         if let (Some(per_row), Some(old), Some(new)) =
             (rule.signature.len_per_row(scope, old.0), part(old), part(new))

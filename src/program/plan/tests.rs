@@ -114,7 +114,9 @@ fn packed_tensors_take_one_dispatch_however_many() {
 
 #[test]
 fn separate_buffers_fill_the_bindings() {
-    let own = |i: usize| tensor(4096, &[(i + 1, 0, Dtype::F32), (0, 16384 * (199 - i as u64), Dtype::F32)]);
+    let own = |i: usize| {
+        tensor(4096, &[(i + 1, 0, Dtype::F32), (0, 16384 * (199 - i as u64), Dtype::F32)])
+    };
     let tensors: Vec<_> = (0..200).map(own).collect();
     // Beside the table and the gradients' buffer, six bindings are left for weights.
     assert_eq!(plan(&tensors, &options(DEFAULT_LIMITS, Tuning::HARDWARE)).len(), 34);
