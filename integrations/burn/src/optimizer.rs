@@ -90,13 +90,19 @@ impl<R: Rule> FusedOptimizer<R> {
         grads: GradientsParams,
         rows: impl IntoIterator<Item = (ParamId, SelectedRows)>,
     ) -> Result<M, Box<Refused<M>>> {
-        let listings = census(&module);
+        let (lr, listings) = (lr.into(), census(&module));
+        // Later on, the groups' rates are those of their schedules, which may meet.
+        if !self.has_stepped
+            && let Err(error) = rates::refuse_merging(&self.optimizer, &lr, &listings)
+        {
+            return Refused::unless(Err(error), module);
+        }
         let (module, pairs) = match Gradients::new(grads, rows, &listings) {
             Ok(gradients) => walk::pair(module, listings, gradients),
             Err(error) => (module, Err(error)),
         };
         let groups = self.optimizer.config().groups().to_vec();
-        let outcome = pairs.and_then(|pairs| self.submit(&lr.into(), pairs));
+        let outcome = pairs.and_then(|pairs| self.submit(&lr, pairs));
         if outcome.is_err() {
             // A refused rate must not stay, or the optimizer could not even be saved.
             self.optimizer.groups_mut().clone_from_slice(&groups);
@@ -116,9 +122,8 @@ impl<R: Rule> FusedOptimizer<R> {
             return Err(Error::Invalid(problem.into()));
         }
         let rates = rates::of_groups(&self.optimizer, lr, &pairs)?;
-        if !self.has_stepped {
-            rates::refuse_merging(&self.optimizer, &rates)?;
-        }
+        // Burn's scheduler gives whole rates, and a checkpoint can bring another schedule's factor.
+        self.optimizer.set_lr_factor(1.0)?;
         for (group, rate) in self.optimizer.groups_mut().iter_mut().zip(rates) {
             group.lr = rate.unwrap_or(group.lr);
         }

@@ -1,8 +1,9 @@
 //! From the rates of Burn's scheduler to those of our groups.
 
 use burn::optim::lr_scheduler::module_lr_scheduler::ModuleLearningRate;
-use wgpu_optim::{Blocking, Error, Optimizer, Result, Rule};
+use wgpu_optim::{Error, Optimizer, Result, Rule};
 
+use crate::census::{Listing, Listings};
 use crate::walk::Pair;
 
 /// The rate that the scheduler gives each group's parameters, unless none has a gradient.
@@ -22,21 +23,24 @@ pub(crate) fn of_groups<R: Rule>(
     Ok(rates)
 }
 
-/// Refuses a run's first step if it would give one rate to groups that were built with several.
+/// Refuses rates that would give one rate to groups that have several, with a gradient or not.
 pub(crate) fn refuse_merging<R: Rule>(
     optimizer: &Optimizer<R>,
-    rates: &[Option<f64>],
+    lr: &ModuleLearningRate,
+    listings: &Listings,
 ) -> Result<()> {
-    let groups = optimizer.config().groups().iter().zip(rates);
-    let (built, scheduled): (Vec<_>, Vec<_>) =
-        groups.filter_map(|(group, &rate)| Some((group.lr, rate?))).unzip();
+    let groups = optimizer.config().groups();
+    let rates = listings.iter().filter_map(|(id, Listing { name, .. })| {
+        Some((groups[optimizer.group_of(name).ok()?].lr, lr.lr_from_param(*id, Some(name))))
+    });
+    let (own, scheduled): (Vec<_>, Vec<_>) = rates.unzip();
     let differ = |rates: &[f64]| rates.iter().any(|rate| rate.to_bits() != rates[0].to_bits());
-    // The rates of a run that was loaded are those of its schedules, which may meet.
-    if !differ(&built) || differ(&scheduled) || optimizer.report().block_on()?.steps > 0 {
+    if !differ(&own) || differ(&scheduled) {
         return Ok(());
     }
+    let own: Vec<_> = groups.iter().map(|group| group.lr).collect();
     Err(Error::Invalid(format!(
-        "the step's one rate would replace the groups' own ({built:?}): leave `lr` out of the \
-         config, and give each its rate with `ModuleLrScheduler::with_group`"
+        "the step's one rate would replace the groups' own ({own:?}): give each its rate with \
+         `ModuleLrScheduler::with_group`, or make their own rates equal"
     )))
 }

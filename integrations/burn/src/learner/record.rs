@@ -56,6 +56,10 @@ impl<R> Recorded<R> {
         Ok(())
     }
 
+    fn is_current(&self, version: u64) -> bool {
+        version == self.version.load(Ordering::SeqCst)
+    }
+
     fn next_version(&self) -> DynState {
         DynState::create(self.version.fetch_add(1, Ordering::SeqCst) + 1, 1)
     }
@@ -101,15 +105,18 @@ impl<R: Rule + Serialize + 'static> DynOptimizer for Hook<R> {
         state: Option<DynState>,
     ) -> (BridgeTensor, Option<DynState>) {
         let held = state.as_ref().map_or(0, |state| *state.downcast_ref::<u64>());
-        let is_current = held == self.0.version.load(Ordering::SeqCst);
-        (tensor, if is_current { Some(self.0.next_version()) } else { state })
+        (tensor, if self.0.is_current(held) { Some(self.0.next_version()) } else { state })
     }
 
     fn to_device_dyn(&self, state: DynState, _device: &Device) -> DynState {
         state
     }
 
-    fn state_flatten(&self, prefix: &str, _state: &DynState, out: &mut StateSink) {
+    fn state_flatten(&self, prefix: &str, state: &DynState, out: &mut StateSink) {
+        assert!(
+            self.0.is_current(*state.downcast_ref()),
+            "cannot save this `Learner`: a clone of it has since trained the optimizer that they share"
+        );
         let bytes = self.0.optimizer().inner().to_bytes().block_on();
         let bytes =
             bytes.unwrap_or_else(|error| panic!("cannot save the fused optimizer: {error}"));
@@ -146,7 +153,21 @@ fn read_parts(prefix: &str, source: &mut StateSource) -> Vec<u8> {
 
 #[cfg(test)]
 mod tests {
+    use burn::optim::SgdConfig;
+    use wgpu_optim::{Adam, Config, Gpu};
+
     use super::*;
+
+    #[test]
+    #[should_panic(expected = "a clone of it has since trained")]
+    fn a_stale_clone_is_not_saved_with_the_newer_state() {
+        let gpu = Gpu::open().block_on().unwrap();
+        let optimizer = Config::new(Adam::default()).build(&gpu.device, &gpu.queue).unwrap();
+        let recorded = Arc::new(Recorded::new(optimizer.into()));
+        let stale = Recorded::attach(&recorded, SgdConfig::new().init());
+        recorded.advance(&mut stale.clone()).unwrap();
+        stale.to_record();
+    }
 
     #[test]
     fn a_checkpoint_of_several_parts_comes_back_whole() {

@@ -38,9 +38,9 @@ fn rowwise_adam_keeps_one_second_moment_for_each_row() {
 }
 
 #[test]
-fn column_rates_and_the_factor_multiply_the_scheduled_rate() {
+fn column_rates_multiply_the_scheduled_rate() {
     let shared = shared();
-    let mut twins = Twins::new(&shared, Config::new(Adam::default()).lr_factor(0.5)).steps(0..1);
+    let mut twins = Twins::new(&shared, Config::new(Adam::default())).steps(0..1);
     for (step, factors) in [(1, [1.0, 0.1, 0.0]), (2, [0.0, 3.0, 1.0])] {
         twins.optimizer.inner_mut().set_column_lr("means", &factors).unwrap();
         twins.reference.set_column_lr("means", &factors).unwrap();

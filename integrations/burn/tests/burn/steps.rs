@@ -239,7 +239,7 @@ fn one_rate_does_not_replace_the_several_that_groups_were_built_with() {
     let config = ascent().lr(1.0).tensor("a", 6).group(Sgd::default()).maximize().lr(0.5);
     let mut optimizer = FusedOptimizer::from(config.tensor("b", 6).build(device, queue).unwrap());
     let pair = Pair::zeros(&shared.device);
-    let given = grads(&pair);
+    let given = pair.grads([Some(ramp(&shared.device)), None]);
     let refused = optimizer.try_step(1.0, pair, given).unwrap_err();
     assert!(refused.to_string().contains("[1.0, 0.5]") && values(&refused.module) == [0.0; 12]);
 
@@ -247,12 +247,24 @@ fn one_rate_does_not_replace_the_several_that_groups_were_built_with() {
     let given = grads(&refused.module);
     let pair = optimizer.step(scheduler.step(), refused.module, given);
 
-    // Two schedules may meet later, even just where a run is resumed.
     let saved = Checkpoint::from_bytes(optimizer.inner().to_bytes().block_on().unwrap()).unwrap();
     let loaded = saved.load::<Sgd>(parameters(&pair), device, queue).block_on().unwrap();
     let given = grads(&pair);
-    let pair = FusedOptimizer::from(loaded).step(1.0, pair, given);
+    let pair = FusedOptimizer::from(loaded).try_step(1.0, pair, given).unwrap_err().module;
+
+    // Two schedules may meet later.
+    let given = grads(&pair);
+    let pair = optimizer.step(1.0, pair, given);
     assert_eq!(values(&pair), [RAMP.map(|x| 2.0 * x), RAMP.map(|x| 1.5 * x)].concat());
+}
+
+#[test]
+fn the_factor_of_another_schedule_does_not_multiply_the_rate() {
+    let shared = shared();
+    let pair = Pair::zeros(&shared.device);
+    let grads = pair.grads([(); 2].map(|()| Some(ramp(&shared.device))));
+    let pair = shared.fused(ascent().lr_factor(0.0), &pair).step(1.0, pair, grads);
+    assert_eq!(values(&pair), [RAMP; 2].concat());
 }
 
 #[test]
