@@ -30,6 +30,11 @@ impl<R: Rule, D: Backend> Optimizer<R, D> {
         Ok(())
     }
 
+    /// What multiplies every group's rate. It is 1 unless it was set, here or in a loaded checkpoint.
+    pub fn lr_factor(&self) -> f64 {
+        self.config.options.lr_factor
+    }
+
     /// Multiplies a tensor's learning rate by one factor for each column, for steps recorded from now on.
     ///
     /// If the tensor had no [column rates](crate::Config::column_lr) before, bind it again.
@@ -70,6 +75,7 @@ impl<R: Rule, D: Backend> Optimizer<R, D> {
     }
 
     /// Each group's hyper-parameters. They are checked when the next step is recorded.
+    /// A group steps at its rate times the [factor](Self::lr_factor).
     pub fn groups_mut(&mut self) -> &mut [Group<R>] {
         self.edited = true;
         &mut self.config.groups
