@@ -1,5 +1,10 @@
 //! Finding an adapter and opening a device on it.
 
+use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
+use std::task::Poll;
+
 use wgpu::{Adapter, Backend, DeviceType, Features, PowerPreference};
 
 use super::handle::Gpu;
@@ -96,6 +101,7 @@ impl Gpu {
         let useful = Features::TIMESTAMP_QUERY
             | Features::TIMESTAMP_QUERY_INSIDE_ENCODERS
             | Tuning::FEATURES;
+        let useful = if forbids_arrays(&adapter.get_info()) { useful - ARRAYS } else { useful };
         let request = async |required_features| {
             let (label, required_limits) = (Some("wgpu-optim"), limits.clone());
             let descriptor = wgpu::DeviceDescriptor {
@@ -114,16 +120,27 @@ impl Gpu {
     }
 }
 
-/// Some drivers list binding arrays, and then refuse them beside the robust access that wgpu asks for.
+/// Arrays turn on update-after-bind, which AMD's own Vulkan drivers forbid beside the robust
+/// access that wgpu asks for. A driver need not report that, so those are not even asked.
+fn forbids_arrays(info: &wgpu::AdapterInfo) -> bool {
+    info.backend == Backend::Vulkan && info.driver.starts_with("AMD")
+}
+
+/// Other drivers may list binding arrays and then refuse them. For some refusals, wgpu panics.
 async fn with_or_without_arrays<T, E>(
     features: Features,
     request: impl AsyncFn(Features) -> Result<T, E>,
 ) -> Result<T, E> {
     let plain = features - ARRAYS;
-    if features.contains(ARRAYS)
-        && let Ok(opened) = request(features).await
-    {
-        return Ok(opened);
+    if features.contains(ARRAYS) {
+        let mut attempt = pin!(request(features));
+        let opened = poll_fn(|context| {
+            let polled = catch_unwind(AssertUnwindSafe(|| attempt.as_mut().poll(context)));
+            polled.map_or(Poll::Ready(None), |polled| polled.map(Result::ok))
+        });
+        if let Some(opened) = opened.await {
+            return Ok(opened);
+        }
     }
     request(plain).await
 }
@@ -146,5 +163,11 @@ mod tests {
         assert_eq!(open(all, Features::BUFFER_BINDING_ARRAY), Ok(int64));
         assert_eq!(open(all - Features::TEXTURE_BINDING_ARRAY, Features::empty()), Ok(int64));
         assert_eq!(open(all, int64), Err(()));
+
+        let panicking = async |asked: Features| {
+            assert!(!asked.intersects(ARRAYS));
+            Ok::<_, ()>(asked)
+        };
+        assert_eq!(with_or_without_arrays(all, panicking).block_on(), Ok(int64));
     }
 }
