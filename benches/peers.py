@@ -158,9 +158,9 @@ def workloads(size: int, *, compiled: bool) -> dict[str, tuple[Shapes, list[Matc
     sparse = Match("SparseAdam", sparse_adam_step, listed, target=3.0)
     return {
         "flat": ([(size,)], matches(compiled=compiled)),
+        "small": ([(4096,)] * 1000, matches(compiled=False)),
         "matrix": ([(size // side, side)], [unfused(torch.optim.Adafactor)]),
         "rows": ([(max(size >> 8, 10), 59)], [sparse]),
-        "small": ([(4096,)] * 1000, matches(compiled=False)),
     }
 
 
