@@ -5,10 +5,9 @@
 //! each step's learning-rate factor as the F64 array `lr_factor`. This takes those steps and saves
 //! over STATE, in the given state format or else the one that it had.
 //!
-//! The weights come from STATE and are saved in it. If STEPS has them instead, as F32
-//! `param.NAME`, the final ones are printed as JSON.
+//! The weights come from STATE, or from STEPS if it has them as F32 `param.NAME`. The final ones
+//! are saved in STATE.
 
-use std::collections::BTreeMap;
 use std::error::Error;
 
 use safetensors::SafeTensors;
@@ -57,8 +56,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         let alloc = || gpu.alloc(Dtype::F32, shape.elements());
         params.push(Param::new(name, alloc()?, alloc()?));
     }
-    let weights_apart = steps.names().iter().any(|key| key.starts_with("param."));
-    if weights_apart {
+    if steps.tensor("lr").is_ok() {
+        return Err("STEPS has rates in `lr`: give their factors as `lr_factor` instead".into());
+    }
+    if steps.names().iter().any(|key| key.starts_with("param.")) {
         for param in &params {
             let missing = format!("there is no `param.{}`", param.name());
             let values = floats(format!("param.{}", param.name()))?.ok_or(missing)?;
@@ -95,12 +96,5 @@ fn main() -> Result<(), Box<dyn Error>> {
     for (key, value) in metadata {
         snapshot = snapshot.metadata(key, value);
     }
-    if !weights_apart {
-        return Ok(snapshot.weights(&params).save(state).block_on()?);
-    }
-    snapshot.save(state).block_on()?;
-    let values = gpu.read_all(params.iter().map(Param::weights)).block_on()?;
-    let named: BTreeMap<_, _> = params.iter().map(Param::name).zip(values).collect();
-    println!("{}", serde_json::to_string(&named)?);
-    Ok(())
+    Ok(snapshot.weights(&params).save(state).block_on()?)
 }

@@ -86,9 +86,10 @@ def train_here(state, params, steps, state_format="f32", factors=None):
     if factors:
         arrays["lr_factor"] = torch.tensor(factors, dtype=torch.float64)
     save_file(arrays, state.with_name("steps"))
-    weights = run("examples/resume", state, state.with_name("steps"), state_format)
+    run("examples/resume", state, state.with_name("steps"), state_format)
+    arrays = read(state)[0]
     for name, param in params.items():
-        param.data = torch.tensor(weights[name]).reshape(param.shape)
+        param.data = arrays[f"{name}.model-weights"].reshape(param.shape)
 
 
 def read(path):

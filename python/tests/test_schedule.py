@@ -95,13 +95,19 @@ def warm_up_then_cosine(optimizer):
         partial(lr_scheduler.StepLR, step_size=5),
         partial(lr_scheduler.MultiStepLR, milestones=[5]),
         partial(lr_scheduler.ConstantLR, total_iters=5),
+        partial(lr_scheduler.LinearLR, start_factor=0.1, total_iters=10),
         warm_up_then_cosine,
     ],
 )
 def test_the_manual_resumes_any_scheduler(schedule, tmp_path):
     section = (ROOT / "docs/pytorch.md").read_text().split("## Schedulers")[1]
     recipe = re.search(r"```python\n(.*?)```", section, re.DOTALL)[1]
-    params, unbroken, old = exported(schedule, tmp_path / "state")
+    params, unbroken, old = exported(schedule, tmp_path / "state", steps=3)
+    factors = []
+    for step in [4, 5]:
+        factors.append(rates(unbroken)[0] / unbroken.param_groups[0]["initial_lr"])
+        train(unbroken, params, [step], old)
+    train_here(tmp_path / "state", params, [4, 5], factors=factors)
     optimizer = adam(params)
     imported = import_state(optimizer, params.items(), tmp_path / "state")
     names = {"optimizer": optimizer, "imported": imported, "make_scheduler": schedule}
