@@ -80,9 +80,11 @@ impl Edit {
         }
     }
 
+    /// Null removes the key.
     fn option(mut self, key: &str, value: Value) -> Self {
         let mut options: Value = serde_json::from_str(&self.metadata["optimizer"]).unwrap();
         options[key] = value;
+        options.as_object_mut().unwrap().retain(|_, value| !value.is_null());
         self.metadata.insert("optimizer".into(), options.to_string());
         self
     }
@@ -206,6 +208,41 @@ fn replay_writes_the_final_weights() {
     run_with("replay --out", &[&path, &path], &[]).refuses("overwrite the trace");
 }
 
+#[cfg(unix)]
+#[test]
+fn replay_writes_through_a_link_and_keeps_the_mode() {
+    use std::os::unix::fs::{PermissionsExt, symlink};
+
+    let trace = Edit::of("adam");
+    let [target, link] = ["target", "link"].map(|name| trace.folder.path().join(name));
+    File::create(&target).unwrap().set_permissions(PermissionsExt::from_mode(0o600)).unwrap();
+    symlink(&target, &link).unwrap();
+    run_with("replay --json --out", &[&link, &trace.write()], &[]).json(0);
+    assert!(link.is_symlink());
+    assert_eq!(target.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(SafeTensors::deserialize(&std::fs::read(target).unwrap()).unwrap().len(), 3);
+}
+
+#[test]
+fn a_traces_rule_can_be_spelled_as_in_pytorch() {
+    Edit::of("adam").option("rule", json!("Adam")).replay().json(0);
+    let adamw = |rule| {
+        let trace = Edit::of("adamw-clip-schedule").option("rule", json!(rule));
+        trace.option("decoupled", Value::Null).replay()
+    };
+    adamw("adamw").json(0);
+    adamw("AdamW").json(0);
+    adamw("adam").json(1);
+}
+
+#[test]
+fn a_trace_with_an_infinite_weight_passes_under_decay() {
+    let mask = f32::NEG_INFINITY;
+    let trace = Edit::of("adamw-clip-schedule").tensor("param.gain", Dtype::F32, &[mask]);
+    let trace = trace.tensor("expect.gain", Dtype::F32, &[mask]);
+    assert_eq!(trace.replay().json(0)["passed"], true);
+}
+
 #[test]
 fn a_trace_that_disagrees_exits_with_1() {
     for name in ["adam", "yogi"] {
@@ -249,7 +286,7 @@ fn bad_traces_exit_with_2_and_name_the_cause() {
     let bad = [
         (adam().option("learning_rate", json!(1)), "unknown key `learning_rate`"),
         (adam().option("rho", json!(0.9)), "unknown key `rho`"),
-        (adam().option("rule", json!("adamax")), "adamax"),
+        (adam().option("rule", json!("muon")), "muon"),
         (adam().option("eps", json!(0)), "`eps`"),
         (adam().option("beta1", json!("high")), "high"),
         (adam().option("state", json!("q4")), "q4"),
@@ -307,6 +344,29 @@ fn bench_counts_bytes_and_dispatches() {
             ["host_us", "wall_ms", "copy_gbps"].map(|key| number(&row[key]));
         assert!(0.0 < host_us && host_us <= 1e3 * wall_ms && copy_gbps > 0.0, "{row}");
     }
+}
+
+#[test]
+fn rules_that_take_sums_move_the_fewest_bytes() {
+    for (rule, bytes) in [("lamb", 44.0), ("adafactor", 24.0), ("rowwise_adam", 24.0)] {
+        let row = &run(&format!("bench --json --rule {rule} --size 64K --columns 256")).json(0)[0];
+        assert_eq!(number(&row["bytes_per_param"]), bytes, "{rule}");
+    }
+}
+
+#[test]
+fn bench_steps_a_share_of_the_rows() {
+    let moved = |flags| {
+        let line = format!("bench --json --rule adam --size 59000 --columns 59 {flags}");
+        let row = &run(&line).json(0)[0];
+        number(&row["gbps"]) * number(&row["median_ms"])
+    };
+    let dense = moved("");
+    for flags in ["--selected 10%", "--selected 0.1 --selection list"] {
+        approx::assert_abs_diff_eq!(moved(flags) / dense, 0.1, epsilon = 0.01);
+    }
+    run("bench --selected 2").refuses("such as 0.1 or 10%");
+    run("bench --rule adafactor --size 64K --columns 256 --selected 0.1").refuses("adafactor");
 }
 
 #[test]
@@ -502,7 +562,7 @@ fn bad_arguments_exit_with_2() {
     run("bench --size lots").refuses("such as 16777216");
     run("bench --size 2^50").refuses("of memory");
     run("--size 2^50").refuses("of memory");
-    run("bench --rule adamax").refuses("there are adadelta, adam");
+    run("bench --rule muon").refuses("there are adadelta, adam");
     run("bench --clip --unchecked").refuses("--unchecked");
     run("bench --size 4 --tensors 5").refuses("--tensors");
     run("bench --weights f16").refuses("f32, bf16");

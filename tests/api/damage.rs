@@ -19,8 +19,10 @@ pub fn offset_of(file: &[u8], key: &str) -> usize {
 
 #[test]
 fn a_cut_or_mismatched_file_is_refused_with_the_cause() {
-    let (_folder, path) = saved(&two_tensors().optimizer);
-    let good = std::fs::read(&path).unwrap();
+    // Version 1 has no checksums, which would be the first to find each of these edits.
+    let good = std::fs::read("tests/fixtures/checkpoint-1-f32.safetensors").unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("state.safetensors");
     let header_end = 8 + u64::from_le_bytes(good[..8].try_into().unwrap()) as usize;
     let edited = |from: &str, to: &str| {
         let header = std::str::from_utf8(&good[8..header_end]).unwrap();
@@ -41,12 +43,12 @@ fn a_cut_or_mismatched_file_is_refused_with_the_cause() {
     }
     refused(&[&u64::MAX.to_le_bytes(), &good[8..]].concat(), &["not a safetensors file"]);
     refused(&std::fs::read("tests/traces/adam.safetensors").unwrap(), &["not a checkpoint"]);
-    refused(&edited(r#"_version":"2""#, r#"_version":"3""#), &["version is 3"]);
-    refused(&edited("B.exp_avg_sq", "B.exp_avg_xx"), &["no `B.exp_avg_sq`"]);
-    refused(&edited(r#"len\":3"#, r#"len\":300000000000"#), &["`B.exp_avg`", "[300000000000]"]);
-    refused(&edited(r#"len\":3"#, r#"len\":18446744073709551615"#), &["`B`", "2^39"]);
+    refused(&edited(r#"_version":"1""#, r#"_version":"3""#), &["version is 3"]);
+    refused(&edited("bias.exp_avg_sq", "bias.exp_avg_xx"), &["no `bias.exp_avg_sq`"]);
+    refused(&edited(r#"len\":3"#, r#"len\":300000000000"#), &["`bias.exp_avg`", "[300000000000]"]);
+    refused(&edited(r#"len\":3"#, r#"len\":18446744073709551615"#), &["`bias`", "2^39"]);
     refused(&edited(r#"group\":0"#, r#"group\":7"#), &["group"]);
-    refused(&edited("0.999", "1.999"), &["`beta2`"]);
+    refused(&edited("0.75", "1.75"), &["`beta2`"]);
     refused(&edited("beta2", "beta3"), &["unknown key `beta3`"]);
 }
 
