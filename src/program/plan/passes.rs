@@ -190,6 +190,10 @@ impl Passes {
         if options.options.check && tensor.selection == Selection::List {
             own.check_list(builder, &mut self.check_lists)?;
         }
+        // Beside a list, even a tensor with no rows has a gradient.
+        if by_rows && options.options.zero_grads {
+            own.plain(&[Grad], &mut self.outputs);
+        }
         if tensor.spec.len() == 0 {
             return Ok(());
         }
@@ -211,9 +215,6 @@ impl Passes {
         }
         if by_rows && tensor.has(Average) {
             own.plain(&[Weights, Average], &mut self.after_rows);
-        }
-        if by_rows && options.options.zero_grads {
-            own.plain(&[Grad], &mut self.outputs);
         }
         if tensor.spans[Grad as usize].is_none_or(|grad| grad.len == 0) {
             return Ok(());
