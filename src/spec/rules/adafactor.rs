@@ -56,7 +56,8 @@ impl Rule for Adafactor {
     fn signature(&self, rank: usize) -> Signature {
         let square = |name| Moment::new(name, MomentKind::Square);
         let (variance, moments) = match rank {
-            0 | 1 => (wgsl!("adafactor/full"), vec![square("variance")]),
+            // Steps grow with the weights, so the errors of an 8-bit variance would compound.
+            0 | 1 => (wgsl!("adafactor/full"), vec![square("variance").in_f32()]),
             _ => (
                 wgsl!("adafactor/factored"),
                 vec![square("row_var").per(Scope::Row), square("col_var").per(Scope::Column)],
