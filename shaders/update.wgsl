@@ -5,8 +5,8 @@ const WORKS_WHEN_SKIPPED = (HAS_AVERAGE || HAS_COPY || ZEROES_GRAD) && SELECTION
 
 // What a thread has loaded, besides the weights.
 struct Loaded {
-    grad: StoredGrad,
     state: StoredState,
+    grad: StoredGrad,
     rng: Rng,
     place: Place,
 }
@@ -27,7 +27,7 @@ fn step_vec4(tile: Tile, work: Work, loaded: Loaded, v: u32, weights: ptr<functi
 
 // Returns the new weights.
 fn step_weights(tile: Tile, work: Work, place: Place, old: StoredWeights) -> StoredWeights {
-    let loaded = Loaded(load_grad(tile, place), load_state(tile, place), rng_at(tile, work.params, place), place);
+    let loaded = Loaded(load_state(tile, place), load_grad(tile, place), rng_at(tile, work.params, place), place);
     var weights: StoredWeights = old;
     var next: NextState;
     // Compilers do not unroll a loop this long, and then index its arrays through branches.

@@ -14,6 +14,7 @@ pub struct Kernel {
     pub entry_point: &'static str,
     pub wgsl: String,
     pub is_f32_update: bool,
+    pub is_q8_update: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -92,8 +93,9 @@ pub fn all(rules: &[AnyRule], filter: &[String]) -> Result<Vec<Kernel>> {
                     let Formats { weights, grads, state, copy } = formats;
                     let is_f32_update = (entry_point, weights, grads, state, copy)
                         == ("update_weights", F32, F32, StateFormat::F32, None);
+                    let is_q8_update = (entry_point, state) == ("update_weights", StateFormat::Q8);
                     let (name, wgsl) = (name(entry_point), wgsl.clone());
-                    kernels.push(Kernel { name, entry_point, wgsl, is_f32_update });
+                    kernels.push(Kernel { name, entry_point, wgsl, is_f32_update, is_q8_update });
                 }
             }
         }

@@ -29,12 +29,12 @@ fn widen_f16_bits(words: vec2u) -> vec4u {
 // Rounds to nearest, ties to even.
 fn pack_f16(bits: vec4u) -> vec2u {
     let size = magnitude(bits);
-    let exponent = size >> vec4u(23u);
-    let subnormal = exponent < vec4u(113u);
-    let digits = select(size - F16_REBIAS, (size & vec4u(0x7fffffu)) | vec4u(0x800000u), subnormal);
-    let cut = select(vec4u(13u), min(126u - exponent, vec4u(25u)), subnormal);
+    // Below f16's least normal exponent, 113, the hidden bit joins the digits and more are cut off.
+    let exponent = clamp(size >> vec4u(23u), vec4u(101u), vec4u(113u));
+    let digits = max(size, vec4u(101u << 23u)) - ((exponent - 1u) << vec4u(23u));
+    let cut = 126u - exponent;
     let odd = (digits >> cut) & vec4u(1u);
-    let rounded = (digits + (vec4u(1u) << (cut - 1u)) - 1u + odd) >> cut;
+    let rounded = (digits + odd + (vec4u(0xffffffu) >> (exponent - 101u))) >> cut;
     let code = select(min(rounded, vec4u(0x7c00u)), vec4u(0x7e00u), size > vec4u(INFINITY));
     return pack_bf16((code << vec4u(16u)) | (bits & vec4u(~MAGNITUDE)));
 }

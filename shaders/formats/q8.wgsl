@@ -32,41 +32,58 @@ const USUAL_COARSENESS = 4u;
 // Codes that a span leaves free: for aligning the base, and for rounding up.
 const SPARE_CODES = 5u;
 
+// Sizes are held to 2¹²⁷, so that rounding up cannot reach infinity.
+const LARGEST_SIZE = 0x7f000000u;
+
 // The finest grid whose codes up to `top` reach from `high` down to `low`.
 // Below `low` it leaves a margin, for values that decay between two gradients.
 fn coarseness_for(high: u32, low: u32, top: u32) -> u32 {
-    let usable = top - SPARE_CODES - top / 15u;
-    return min(32u - countLeadingZeros(((high - low) >> 16u) / usable), 7u);
-}
-
-// The complement of the least nonzero size, so that a maximum finds it. Zero drops out.
-fn least_of(sizes: Values) -> u32 {
-    var least = vec4u(0xffffffffu);
-    for (var v = 0u; v < VECS; v++) {
-        least = min(least, sizes[v] - 1u);
-    }
-    return ~smallest(least);
+    let finest_reach = f32((top - SPARE_CODES - top / 15u) << 16u);
+    let exponent = bitcast<u32>(f32(high - low) * (1.0 / finest_reach)) >> 23u;
+    return clamp(exponent, 126u, 133u) - 126u;
 }
 
 fn peak_of(sizes: Values) -> u32 {
-    var peak = vec4u();
+    var peak = 0u;
     for (var v = 0u; v < VECS; v++) {
-        peak = max(peak, sizes[v]);
+        peak = max(max(max(max(peak, sizes[v].x), sizes[v].y), sizes[v].z), sizes[v].w);
     }
-    return largest(peak);
+    return peak;
+}
+
+fn least_of(sizes: Values) -> u32 {
+    var least = 0xffffffffu;
+    for (var v = 0u; v < VECS; v++) {
+        least = min(min(min(min(least, sizes[v].x), sizes[v].y), sizes[v].z), sizes[v].w);
+    }
+    return least;
+}
+
+// The least nonzero size, and the least of those that have a gradient. Each is negated, so that
+// a maximum finds it and zero drops out.
+fn negated_lows(sizes: Values, grads: Values) -> vec2u {
+    var lows = vec2u();
+    for (var v = 0u; v < VECS; v++) {
+        let negated = 0u - sizes[v];
+        lows = max(lows, vec2u(largest(negated), largest(select(negated, vec4u(), magnitude(grads[v]) == vec4u()))));
+    }
+    return lows;
+}
+
+struct Grid {
+    base: u32,
+    coarseness: u32,
 }
 
 // Beyond the usual grid, only an element with a gradient makes its block coarser. One whose gradient
 // has died decays off the grid and becomes zero. If the peak has just jumped, all are kept.
-fn fit_scale(sizes: Values, grads: Values, old_scale: u32, top: u32, rng: Rng) -> u32 {
-    var range = vec4u(peak_of(sizes), least_of(sizes), 0u, 0u);
+fn fit_grid(sizes: Values, peak: u32, grads: Values, old_scale: u32, top: u32, rng: Rng) -> Grid {
     let allowed = max(USUAL_COARSENESS, old_scale & 7u);
-    if VECS < 4u || coarseness_for(range.x, 0u - range.y, top) > allowed {
-        var live: Values;
-        for (var v = 0u; v < VECS; v++) {
-            live[v] = select(sizes[v], vec4u(), magnitude(grads[v]) == vec4u());
-        }
-        range.z = least_of(live);
+    let least = least_of(sizes);
+    var range = vec4u(peak, 0u - least, 0u, 0u);
+    // A whole block that has no zero and fits the allowed grid needs no closer look.
+    if VECS < 4u || coarseness_for(peak, least, top) > allowed || least == 0u {
+        range = vec4u(peak, negated_lows(sizes, grads), 0u);
     }
     range = block_max(range);
     let high = range.x;
@@ -76,31 +93,26 @@ fn fit_scale(sizes: Values, grads: Values, old_scale: u32, top: u32, rng: Rng) -
     }
     let reach = top << (16u + coarseness);
     let spare = (1u << max(16u + coarseness, 18u)) - 1u;
-    let base = (max(high, reach) - reach + spare) & ~spare;
-    return (base >> 15u) | coarseness;
+    return Grid((max(high, reach) - reach + spare) & ~spare, coarseness);
 }
 
 fn encode_sizes(given: Values, grads: Values, old_scale: u32, top: u32, rng: Rng, noise: Noise) -> Encoded {
     var encoded = Encoded(Noise(), 0u, given, false);
-    let peak = peak_of(given);
-    if peak > 0x7f000000u {
+    var peak = peak_of(given);
+    if peak > LARGEST_SIZE {
         encoded.overflowed = true;
         for (var v = 0u; v < VECS; v++) {
-            encoded.sizes[v] = select(magnitude(given[v]), vec4u(), magnitude(given[v]) >= vec4u(INFINITY));
+            let size = magnitude(given[v]);
+            encoded.sizes[v] = select(min(size, vec4u(LARGEST_SIZE)), vec4u(), size >= vec4u(INFINITY));
         }
+        peak = peak_of(encoded.sizes);
     }
-    encoded.scale = fit_scale(encoded.sizes, grads, old_scale, top, rng);
-    let shift = 16u + (encoded.scale & 7u);
-    let base = (encoded.scale >> 3u) << 18u;
-    if peak > 0x7f000000u {
-        // The last code below infinity.
-        for (var v = 0u; v < VECS; v++) {
-            encoded.sizes[v] = min(encoded.sizes[v], vec4u(INFINITY - (1u << shift)));
-        }
-    }
+    let grid = fit_grid(encoded.sizes, peak, grads, old_scale, top, rng);
+    let shift = 16u + grid.coarseness;
+    encoded.scale = (grid.base >> 15u) | grid.coarseness;
     for (var v = 0u; v < VECS; v++) {
         encoded.sizes[v] += noise[v] >> (32u - shift);
-        encoded.codes[v] = word_of(max(encoded.sizes[v], vec4u(base)) >> vec4u(shift), base >> shift);
+        encoded.codes[v] = word_of(max(encoded.sizes[v], vec4u(grid.base)) >> vec4u(shift), grid.base >> shift);
     }
     return encoded;
 }

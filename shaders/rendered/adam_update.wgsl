@@ -14,28 +14,44 @@ fn update(x: Element, state: ptr<function, State>, h: Hyper) -> vec4f {
 // Beside a mask or a list, outputs.wgsl does that work.
 const WORKS_WHEN_SKIPPED = (HAS_AVERAGE || HAS_COPY || ZEROES_GRAD) && SELECTION == SELECT_ALL;
 
+// What a thread has loaded, besides the weights.
+struct Loaded {
+    state: StoredState,
+    grad: StoredGrad,
+    rng: Rng,
+    place: Place,
+}
+
+fn step_vec4(tile: Tile, work: Work, loaded: Loaded, v: u32, weights: ptr<function, StoredWeights>, next: ptr<function, NextState>) {
+    let p = get_weights(tile, *weights, v);
+    let g = get_grad(tile, loaded.grad, v);
+    let x = element_at(tile, work, loaded.place, v, p, g);
+    var state = get_state(loaded.state, v, x.p);
+    var change = update(x, &state, work.hyper);
+    if !APPLIES_DECAY {
+        change += x.lr * work.params.decoupled * x.p;
+    }
+    set_state(next, v, state, g);
+    // Subtracting zero could still flush a subnormal weight or flip a zero's sign.
+    set_weights(weights, v, select(rounded_weights(bitcast<vec4f>(p) - change, loaded.rng, v), p, change == vec4f()));
+}
+
 // Returns the new weights.
 fn step_weights(tile: Tile, work: Work, place: Place, old: StoredWeights) -> StoredWeights {
-    let grad = load_grad(tile, place);
-    let stored = load_state(tile, place);
-    let rng = rng_at(tile, work.params, place);
-    var weights = old;
+    let loaded = Loaded(load_state(tile, place), load_grad(tile, place), rng_at(tile, work.params, place), place);
+    var weights: StoredWeights = old;
     var next: NextState;
-    for (var v = 0u; v < VECS; v++) {
-        let p = get_weights(tile, old, v);
-        let g = get_grad(tile, grad, v);
-        let x = element_at(tile, work, place, v, p, g);
-        var state = get_state(stored, v, x.p);
-        var change = update(x, &state, work.hyper);
-        if !APPLIES_DECAY {
-            change += x.lr * work.params.decoupled * x.p;
-        }
-        set_state(&next, v, state, g);
-        // Subtracting zero could still flush a subnormal weight or flip a zero's sign.
-        set_weights(&weights, v, select(rounded_weights(bitcast<vec4f>(p) - change, rng, v), p, change == vec4f()));
+    // Compilers do not unroll a loop this long, and then index its arrays through branches.
+    step_vec4(tile, work, loaded, 0u, &weights, &next);
+    if VECS > 1u {
+        step_vec4(tile, work, loaded, 1u, &weights, &next);
+    }
+    if VECS > 2u {
+        step_vec4(tile, work, loaded, 2u, &weights, &next);
+        step_vec4(tile, work, loaded, 3u, &weights, &next);
     }
     store_weights(tile, place, weights);
-    store_state(tile, place, stored, next, rng);
+    store_state(tile, place, loaded.state, next, loaded.rng);
     return weights;
 }
 
@@ -151,11 +167,9 @@ fn finite_or_zero(tile: Tile, bits: vec4u) -> vec4f {
 
 // Unscaled, clipped, negated to maximize, and with L2 decay.
 fn rule_gradient(tile: Tile, params: StepParams, stored: vec4u, p: vec4f) -> vec4f {
-    var g = bitcast<vec4f>(stored);
-    if params.prescale != 1.0 {
-        g = opaque(g * params.prescale, tile.params.ones);
-    }
-    g *= params.factor;
+    // The product of the two factors can underflow. A zero that the compiler cannot see keeps them apart.
+    let zero = bitcast<f32>(~tile.params.ones);
+    var g = (bitcast<vec4f>(stored) * params.prescale + zero) * params.factor;
     if CLIP == CLIP_VALUE {
         g = clamp(g, vec4f(-params.bound), vec4f(params.bound));
     }
@@ -320,10 +334,6 @@ fn magnitude(bits: vec4u) -> vec4u {
 
 fn largest(v: vec4u) -> u32 {
     return max(max(v.x, v.y), max(v.z, v.w));
-}
-
-fn smallest(v: vec4u) -> u32 {
-    return min(min(v.x, v.y), min(v.z, v.w));
 }
 
 // `x` itself. A compiler cannot know that `ones` has every bit set,
@@ -607,6 +617,7 @@ struct StepParams {
     zeroes_grad: bool,
     refreshes: bool,
     has_run: bool,
+    applied: u32,
     sums_lines_again: bool,
     pairs_noise: bool,
     noise_key: u32,
@@ -621,7 +632,7 @@ struct StepParams {
     weight_norm: f32,
     mix: f32,
 }
-const STEP_PARAMS_WORDS = 19u;
+const STEP_PARAMS_WORDS = 20u;
 
 fn load_step_params(at: u32) -> StepParams {
     var record: StepParams;
@@ -631,19 +642,20 @@ fn load_step_params(at: u32) -> StepParams {
     record.zeroes_grad = table[at + 3u] != 0u;
     record.refreshes = table[at + 4u] != 0u;
     record.has_run = table[at + 5u] != 0u;
-    record.sums_lines_again = table[at + 6u] != 0u;
-    record.pairs_noise = table[at + 7u] != 0u;
-    record.noise_key = table[at + 8u];
-    record.step = table[at + 9u];
-    record.prescale = bitcast<f32>(table[at + 10u]);
-    record.factor = bitcast<f32>(table[at + 11u]);
-    record.bound = bitcast<f32>(table[at + 12u]);
-    record.l2 = bitcast<f32>(table[at + 13u]);
-    record.decoupled = bitcast<f32>(table[at + 14u]);
-    record.average_gain = bitcast<f32>(table[at + 15u]);
-    record.norm = bitcast<f32>(table[at + 16u]);
-    record.weight_norm = bitcast<f32>(table[at + 17u]);
-    record.mix = bitcast<f32>(table[at + 18u]);
+    record.applied = table[at + 6u];
+    record.sums_lines_again = table[at + 7u] != 0u;
+    record.pairs_noise = table[at + 8u] != 0u;
+    record.noise_key = table[at + 9u];
+    record.step = table[at + 10u];
+    record.prescale = bitcast<f32>(table[at + 11u]);
+    record.factor = bitcast<f32>(table[at + 12u]);
+    record.bound = bitcast<f32>(table[at + 13u]);
+    record.l2 = bitcast<f32>(table[at + 14u]);
+    record.decoupled = bitcast<f32>(table[at + 15u]);
+    record.average_gain = bitcast<f32>(table[at + 16u]);
+    record.norm = bitcast<f32>(table[at + 17u]);
+    record.weight_norm = bitcast<f32>(table[at + 18u]);
+    record.mix = bitcast<f32>(table[at + 19u]);
     return record;
 }
 
@@ -695,10 +707,10 @@ struct RowLayout {
     first_entry: u32,
     entries: u32,
     capacity: u32,
-    bands: u32,
-    segments: u32,
-    segment_len: u32,
-    log_sharers: u32,
+    row_tiles: u32,
+    column_tiles: u32,
+    tile_columns: u32,
+    log_threads_per_row: u32,
     old_state: u32,
     old_plane_len: u32,
     selection: Location,
@@ -715,7 +727,7 @@ struct LineLayout {
     first_band: u32,
     band_height: u32,
     bands_per_matrix: u32,
-    sharers: u32,
+    threads_per_row: u32,
     row_partials: u32,
     column_partials: u32,
     targets: u32,
@@ -735,7 +747,7 @@ fn load_line_layout(at: u32) -> LineLayout {
     record.first_band = table[at + 5u];
     record.band_height = table[at + 6u];
     record.bands_per_matrix = table[at + 7u];
-    record.sharers = table[at + 8u];
+    record.threads_per_row = table[at + 8u];
     record.row_partials = table[at + 9u];
     record.column_partials = table[at + 10u];
     record.targets = table[at + 11u];

@@ -15,10 +15,6 @@ fn largest(v: vec4u) -> u32 {
     return max(max(v.x, v.y), max(v.z, v.w));
 }
 
-fn smallest(v: vec4u) -> u32 {
-    return min(min(v.x, v.y), min(v.z, v.w));
-}
-
 // `x` itself. A compiler cannot know that `ones` has every bit set,
 // so it cannot merge the products before this with those after it.
 fn opaque(x: vec4f, ones: u32) -> vec4f {

@@ -9,11 +9,9 @@ fn finite_or_zero(tile: Tile, bits: vec4u) -> vec4f {
 
 // Unscaled, clipped, negated to maximize, and with L2 decay.
 fn rule_gradient(tile: Tile, params: StepParams, stored: vec4u, p: vec4f) -> vec4f {
-    var g = bitcast<vec4f>(stored);
-    if params.prescale != 1.0 {
-        g = opaque(g * params.prescale, tile.params.ones);
-    }
-    g *= params.factor;
+    // The product of the two factors can underflow. A zero that the compiler cannot see keeps them apart.
+    let zero = bitcast<f32>(~tile.params.ones);
+    var g = (bitcast<vec4f>(stored) * params.prescale + zero) * params.factor;
     if CLIP == CLIP_VALUE {
         g = clamp(g, vec4f(-params.bound), vec4f(params.bound));
     }

@@ -2,7 +2,7 @@
 // barriers, so a thread past the end goes through the motions with a place of no length.
 
 var<private> own_thread: u32;
-var<workgroup> shares: array<vec4u, THREADS>;
+var<workgroup> shares: array<array<vec4u, 4>, THREADS / 4u>;
 
 fn walk(tile: Tile, work: Work, thread: u32) {
     own_thread = thread;
@@ -10,7 +10,7 @@ fn walk(tile: Tile, work: Work, thread: u32) {
     for (var start = tile.index * TILE; start < end; start += THREADS * WIDTH) {
         let first = start + thread * WIDTH;
         var place = flat_place(tile, min(first, end - WIDTH));
-        place.len *= u32(first < end);
+        place.len = select(0u, WIDTH, first < end);
         visit(tile, work, place);
     }
 }
@@ -18,8 +18,8 @@ fn walk(tile: Tile, work: Work, thread: u32) {
 // The largest of each lane among the threads of a block.
 fn block_max(own: vec4u) -> vec4u {
     workgroupBarrier();
-    shares[own_thread] = own;
+    shares[own_thread / 4u][own_thread % 4u] = own;
     workgroupBarrier();
-    let first = own_thread & ~3u;
-    return max(max(shares[first], shares[first + 1u]), max(shares[first + 2u], shares[first + 3u]));
+    let block = shares[own_thread / 4u];
+    return max(max(max(block[0], block[1]), block[2]), block[3]);
 }
