@@ -71,16 +71,6 @@ fn a_checkpoint_of_format_2_loads() {
     for size in [4.0, f32::INFINITY] {
         step_all(&mut expected, size);
     }
-    if !Path::new(PATH).exists() {
-        expected
-            .optimizer
-            .snapshot()
-            .weights(&expected.params)
-            .metadata("epoch", 7)
-            .save(PATH)
-            .block_on()
-            .unwrap();
-    } //TEMP
 
     let (mut checkpoint, mut loaded) = (Checkpoint::open(PATH).unwrap(), run_with_everything());
     assert_eq!((checkpoint.steps(), checkpoint.metadata()["epoch"].as_str()), (2, "7"));

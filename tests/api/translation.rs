@@ -119,8 +119,9 @@ fn variants() -> BTreeSet<String> {
 /// Returns how many languages it went to. Binding arrays are used on Vulkan alone, and OpenGL has no 64-bit words.
 fn translate(wgsl: &str) -> Result<usize, Box<dyn std::error::Error>> {
     let (has_array, has_long_words) = (wgsl.contains("binding_array<"), wgsl.contains("<u64>"));
-    let capabilities =
-        if has_array || has_long_words { Capabilities::all() } else { Capabilities::empty() };
+    // `unpack2x16float` is used only on a device that has shown that it compiles.
+    let plain = Capabilities::SHADER_FLOAT16_IN_FLOAT32;
+    let capabilities = if has_array || has_long_words { Capabilities::all() } else { plain };
     let module = naga::front::wgsl::parse_str(wgsl)?;
     let info = Validator::new(ValidationFlags::all(), capabilities).validate(&module)?;
     spv::write_vec(&module, &info, &Default::default(), None)?;
