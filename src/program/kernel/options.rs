@@ -61,7 +61,7 @@ impl KernelOptions {
         };
         new.require_bindings(SMALL_KERNEL_BINDINGS)?;
         // Enough for a block of every float role, each at the worst offset.
-        let least = 4 * (new.alignment() + 4 * 16);
+        let least = 4 * (new.alignment() + 4 + 4 * 16);
         require_limit("max_storage_buffer_binding_size", least, new.range_bytes())?;
         require_limit("max_buffer_size", least, limits.max_buffer_size)?;
         require_limit("max_compute_invocations_per_workgroup", 1, new.max_threads().into())?;

@@ -132,7 +132,7 @@ prop_compose! {
         min_storage_buffer_offset_alignment in select(vec![16, 32, 256]),
         gather_below in select(vec![0, 5000, u64::MAX]),
     ) -> KernelOptions {
-        let least = 4 * (u64::from(min_storage_buffer_offset_alignment) + 64);
+        let least = 4 * (u64::from(min_storage_buffer_offset_alignment) + 68);
         let limits = Limits {
             max_storage_buffer_binding_size: least + spare,
             max_compute_workgroups_per_dimension,
