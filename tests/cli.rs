@@ -157,7 +157,7 @@ fn verify_reports_each_case_and_what_the_limits_refuse() {
         .iter()
         .map(|case| case["outcome"].as_str().unwrap())
         .collect();
-    assert_eq!(outcomes, [vec!["ok"; 6], vec!["refused"; 3]].concat());
+    assert_eq!(outcomes, [vec!["ok"; 6], vec!["refused"; 4]].concat());
     run("verify --case nonesuch").refuses("no case");
 }
 
@@ -366,7 +366,8 @@ fn bench_steps_a_share_of_the_rows() {
         approx::assert_abs_diff_eq!(moved(flags) / dense, 0.1, epsilon = 0.01);
     }
     run("bench --selected 2").refuses("such as 0.1 or 10%");
-    run("bench --rule adafactor --size 64K --columns 256 --selected 0.1").refuses("adafactor");
+    run("bench --rule adafactor --size 64K --columns 256 --selected 0.1")
+        .refuses("cannot step a mask");
 }
 
 #[test]
