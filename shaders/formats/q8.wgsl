@@ -32,9 +32,6 @@ const USUAL_COARSENESS = 4u;
 // Codes that a span leaves free: for aligning the base, and for rounding up.
 const SPARE_CODES = 5u;
 
-// Sizes are held to 2¹²⁷, so that rounding up cannot reach infinity.
-const LARGEST_SIZE = 0x7f000000u;
-
 // The finest grid whose codes up to `top` reach from `high` down to `low`.
 // Below `low` it leaves a margin, for values that decay between two gradients.
 fn coarseness_for(high: u32, low: u32, top: u32) -> u32 {
@@ -99,17 +96,23 @@ fn fit_grid(sizes: Values, peak: u32, grads: Values, old_scale: u32, top: u32, r
 fn encode_sizes(given: Values, grads: Values, old_scale: u32, top: u32, rng: Rng, noise: Noise) -> Encoded {
     var encoded = Encoded(Noise(), 0u, given, false);
     var peak = peak_of(given);
-    if peak > LARGEST_SIZE {
+    if peak >= INFINITY {
         encoded.overflowed = true;
         for (var v = 0u; v < VECS; v++) {
             let size = magnitude(given[v]);
-            encoded.sizes[v] = select(min(size, vec4u(LARGEST_SIZE)), vec4u(), size >= vec4u(INFINITY));
+            encoded.sizes[v] = select(size, vec4u(), size >= vec4u(INFINITY));
         }
         peak = peak_of(encoded.sizes);
     }
     let grid = fit_grid(encoded.sizes, peak, grads, old_scale, top, rng);
     let shift = 16u + grid.coarseness;
     encoded.scale = (grid.base >> 15u) | grid.coarseness;
+    // Rounding up must not reach infinity. For one vec4, the test would cost more than it saves.
+    if VECS < 4u || peak > INFINITY - (1u << 23u) {
+        for (var v = 0u; v < VECS; v++) {
+            encoded.sizes[v] = min(encoded.sizes[v], vec4u(INFINITY - (1u << shift)));
+        }
+    }
     for (var v = 0u; v < VECS; v++) {
         encoded.sizes[v] += noise[v] >> (32u - shift);
         encoded.codes[v] = word_of(max(encoded.sizes[v], vec4u(grid.base)) >> vec4u(shift), grid.base >> shift);

@@ -9,8 +9,6 @@ pub type Block = [f32; BLOCK];
 
 /// A ratio is held to this, so that one wild element cannot coarsen its block without end.
 const RATIO_LIMIT: f32 = 256.0;
-/// Values are held to 2¹²⁷, so that rounding up cannot reach infinity.
-const LARGEST: f32 = f32::from_bits(0x7f00_0000);
 const INFINITY: u32 = 0x7f80_0000;
 
 /// How one moment's blocks are coded. `docs/q8.md` describes each.
@@ -50,7 +48,7 @@ pub struct Exact {
 impl Code {
     /// `squares` is the rule's first square, as stored; only a ratio uses it.
     pub fn encode(self, values: &Block, squares: &Block) -> Encoded {
-        let values = &values.map(storable);
+        let values = &values.map(finite_or_zero);
         if self == Self::Ratio {
             let ratios = ratios(values, squares);
             let scale = ratio_scale(&ratios);
@@ -73,7 +71,7 @@ impl Code {
 
     /// `squares` is as in [`encode`](Self::encode).
     pub fn leeway(self, exact: &Exact, squares: &Block) -> [Leeway; BLOCK] {
-        let values = exact.values.map(storable);
+        let values = exact.values.map(finite_or_zero);
         if self == Self::Ratio {
             let ratios = ratios(&values, squares);
             let gap = widen(ratio_scale(&ratios) + 1);
@@ -136,7 +134,7 @@ impl Grid {
     }
 
     fn code(&self, value: f32) -> u8 {
-        let size = value.abs().to_bits();
+        let size = value.abs().to_bits().min(INFINITY - (1 << self.shift));
         ((size + (1 << (self.shift - 1))).saturating_sub(self.base) >> self.shift) as u8
     }
 
@@ -145,8 +143,8 @@ impl Grid {
     }
 }
 
-fn storable(value: f32) -> f32 {
-    if value.is_finite() { value.clamp(-LARGEST, LARGEST) } else { 0.0 }
+fn finite_or_zero(value: f32) -> f32 {
+    if value.is_finite() { value } else { 0.0 }
 }
 
 /// A power of two near the root of `square`.
