@@ -32,6 +32,15 @@ fn writing_half_a_word_keeps_the_other_half() {
 }
 
 #[test]
+fn packed_buffers_stay_under_2_gib_where_the_device_offers_more() {
+    let required_limits = wgpu::Limits { max_buffer_size: 8 << 30, ..Default::default() };
+    let descriptor = wgpu::DeviceDescriptor { required_limits, ..Default::default() };
+    let (device, queue) = wgpu::Device::noop(&descriptor);
+    let views = Gpu::new(&device, &queue).alloc_packed([(Dtype::F32, 1 << 28); 2]).unwrap();
+    assert!(views.iter().all(|view| view.buffer.size() == 1 << 30));
+}
+
+#[test]
 fn packed_views_spill_into_further_buffers() {
     let small = own_gpu(wgpu::Limits { max_buffer_size: 4096, ..Default::default() });
     let views =
