@@ -83,7 +83,7 @@ fn densify(
 
     let mut encoder = gpu.device.create_command_encoder(&Default::default());
     optimizer.record_remap(&mut encoder, TENSOR, &new.sources)?;
-    optimizer.record_gather(&mut encoder, &new.sources, &old.splats, &new.splats)?;
+    optimizer.record_gather(&mut encoder, &new.sources, COLUMNS, &old.splats, &new.splats)?;
     scene.record(&mut encoder, Pass::Separate);
     gpu.queue.submit([encoder.finish()]);
     Ok(())

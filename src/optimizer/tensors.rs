@@ -136,6 +136,12 @@ impl<R: Rule, D: Backend> Optimizer<R, D> {
         self.in_eval_mode.remove(name);
         self.config.tensors.remove(index);
         self.state.tensors.remove(index);
+        // The other tensors' column rates cannot move, since their `Bindings` know where they are.
+        let end = |(spec, entry): (&TensorSpec, &TensorEntry)| {
+            Some(entry.column_lr? as usize + spec.column_lr.as_ref()?.len())
+        };
+        let ends = self.config.tensors.iter().zip(&self.state.tensors).filter_map(end);
+        self.column_lr.truncate(ends.max().unwrap_or(0));
         self.state.release_unused();
         Ok(())
     }
@@ -222,7 +228,8 @@ impl<R: Rule, D: Backend> Optimizer<R, D> {
     }
 
     /// Records the gathering of rows from `old` into `new`, for the weights, average or any other
-    /// array that goes with a [remap](Self::record_remap). `new` has one row for each of `sources`.
+    /// array that goes with a [remap](Self::record_remap). `new` has one row of `columns`
+    /// elements for each of `sources`.
     ///
     /// A source of `row` or [`fresh(row)`](crate::fresh) copies that old row. One that names no old row
     /// leaves the new row as it is: write both its weights and its average. The views have one type, and must not overlap.
@@ -230,6 +237,7 @@ impl<R: Rule, D: Backend> Optimizer<R, D> {
         &self,
         encoder: &mut D::Encoder,
         sources: &View<D::Buffer>,
+        columns: u64,
         old: &View<D::Buffer>,
         new: &View<D::Buffer>,
     ) -> Result<()> {
@@ -246,15 +254,15 @@ impl<R: Rule, D: Backend> Optimizer<R, D> {
                 old.dtype, new.dtype
             )));
         }
-        if new.len == 0 && (sources.len == 0 || old.len == 0) {
-            return Ok(());
-        }
-        let columns = new.len.checked_div(sources.len).unwrap_or(0);
-        if columns == 0 || new.len != columns * sources.len || !old.len.is_multiple_of(columns) {
+        if Some(new.len) != columns.checked_mul(sources.len) || !old.len.is_multiple_of(columns) {
             let (old, new, rows) = (old.len, new.len, sources.len);
             return Err(invalid(format!(
-                "{new} new elements are not {rows} rows of a length that divides the {old} old ones"
+                "the new view must have {rows} rows of {columns} elements, and the old one whole \
+                 rows, but their lengths are {new} and {old}"
             )));
+        }
+        if new.len == 0 {
+            return Ok(());
         }
         check_row_counts(sources.len.max(old.len / columns), columns).map_err(invalid)?;
         let (mut buffers, views) = (Buffers::new(), [old, new, sources]);

@@ -158,7 +158,8 @@ impl<R: Rule> Replace<'_, R> {
     }
 
     fn apply<const D: usize>(&mut self, change: Change, old: Tensor<D>) -> Result<Tensor<D>> {
-        self.check_rows(&our_shape(&old.shape()))?;
+        let shape = our_shape(&old.shape());
+        self.check_rows(&shape)?;
         let (leaf, old) = (Leaf::of(&old), old.without_autodiff());
         let (sources, new) = change.prepare(&old).map_err(|problem| self.refusal(problem))?;
         let (sources, old, new) = match (lazy_words(sources), lazy(old), lazy(new)) {
@@ -175,7 +176,7 @@ impl<R: Rule> Replace<'_, R> {
         let (gpu, mut outcome) = (self.optimizer.backend().clone(), Ok(()));
         gpu.submit("remapping rows", |encoder| {
             // The remap changes the optimizer, so it comes after all else that can fail.
-            outcome = (self.optimizer.record_gather(encoder, sources, from, to))
+            outcome = (self.optimizer.record_gather(encoder, sources, shape.columns(), from, to))
                 .and_then(|()| self.optimizer.record_remap(encoder, &self.name, sources));
         })?;
         outcome.map(|()| leaf.around(self.id, new))
