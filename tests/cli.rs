@@ -157,7 +157,7 @@ fn verify_reports_each_case_and_what_the_limits_refuse() {
         .iter()
         .map(|case| case["outcome"].as_str().unwrap())
         .collect();
-    assert_eq!(outcomes, [vec!["ok"; 6], vec!["refused"; 4]].concat());
+    assert_eq!(outcomes, [vec!["ok"; 6], vec!["refused"; 5]].concat());
     run("verify --case nonesuch").refuses("no case");
 }
 

@@ -6,7 +6,7 @@ use super::audit::{audit_seeded_step, audit_step};
 use super::data::{fill_random, random_gradient};
 use super::findings::Findings;
 use super::guarded::{GuardedViews, Layout};
-use super::remap::audit_remap;
+use super::remap::{audit_remap, audit_replacement};
 use crate::gpu::handle::Gpu;
 use crate::gpu::view::Param;
 use crate::optimizer::facade::Optimizer;
@@ -37,7 +37,7 @@ pub struct Case<R> {
     pub grad_scales: Vec<f32>,
     /// How the steps name their rows. The gradients of the others are NaN.
     pub selection: Selection,
-    /// Whether it ends by remapping each tensor and stepping it again.
+    /// Whether it ends by remapping each tensor, replacing the first with a new one, and stepping again.
     pub remaps: bool,
 }
 
@@ -185,6 +185,10 @@ impl<R: Rule> Case<R> {
         }
         fill_random(&gpu, remapped.iter().map(Param::grad), 2).await?;
         findings.merge(audit_step(optimizer, &remapped).await?);
+        if let Some(first) = remapped.first() {
+            findings.merge(audit_replacement(optimizer, first.name()).await?);
+            findings.merge(audit_step(optimizer, &remapped).await?);
+        }
         Ok(findings)
     }
 }

@@ -1,4 +1,4 @@
-//! Remaps a tensor, and checks its state and its gathered weights.
+//! Remaps or replaces a tensor, and checks its state and its gathered weights.
 
 use super::findings::{Findings, share};
 use crate::gpu::view::View;
@@ -24,7 +24,7 @@ pub async fn remap<R: Rule>(
     let gathered = gpu.alloc(weights.dtype, view.len * columns)?;
     gpu.write_u32(&view, sources).await?;
     let mut encoder = gpu.device.create_command_encoder(&Default::default());
-    optimizer.record_gather(&mut encoder, &view, weights, &gathered)?;
+    optimizer.record_gather(&mut encoder, &view, columns, weights, &gathered)?;
     optimizer.record_remap(&mut encoder, name, &view)?;
     gpu.guarded("submitting a remap", || gpu.queue.submit([encoder.finish()]))?;
     Ok(gathered)
@@ -46,7 +46,6 @@ pub async fn audit_remap<R: Rule>(
     let gathered = remap(optimizer, name, weights, sources).await?;
 
     let (mut findings, new) = (Findings::default(), optimizer.read_state(name).await?);
-    let bits = |values: &[f32]| values.iter().map(|value| value.to_bits()).collect::<Vec<_>>();
     let expected = gather(
         &old_weights,
         columns as usize,
@@ -93,6 +92,36 @@ pub async fn audit_remap<R: Rule>(
             .require(error <= 1.0, || format!("the remapped {} of `{name}` differs", moment.name));
     }
     Ok((findings, gathered))
+}
+
+/// Removes a tensor and adds it again. Its state must be that of a new optimizer, and the others' must not change.
+pub async fn audit_replacement<R: Rule>(
+    optimizer: &mut Optimizer<R>,
+    name: &str,
+) -> Result<Findings> {
+    let spec = optimizer.config.tensors[optimizer.names.index(name)?].clone();
+    let new = optimizer.config.clone().retain(|own| own == name).build_on(&optimizer.backend)?;
+    let mut expected = Vec::new();
+    for (own, _) in optimizer.config.lens() {
+        let source = if own == name { &new } else { &*optimizer };
+        expected.push((own.to_owned(), source.read_state(own).await?));
+    }
+    optimizer.remove_tensor(name)?;
+    optimizer.add_tensor(name, spec.shape, spec.group)?;
+
+    let mut findings = Findings::default();
+    for (own, expected) in expected {
+        let got = optimizer.read_state(&own).await?;
+        let same = got.step == expected.step
+            && bits(&got.moments.concat()) == bits(&expected.moments.concat());
+        findings
+            .require(same, || format!("the state of `{own}` is wrong after `{name}` was replaced"));
+    }
+    Ok(findings)
+}
+
+fn bits(values: &[f32]) -> Vec<u32> {
+    values.iter().map(|value| value.to_bits()).collect()
 }
 
 /// The worst error of a moment that has been encoded again, in codes.

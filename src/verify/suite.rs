@@ -67,9 +67,9 @@ pub fn built_in_cases() -> Vec<Case<AnyRule>> {
             wanted.extend(["clip-decoupled", "column-lr-remap"]);
         }
         match name {
-            "rowwise_adam" => wanted.extend(["mask", "list-tiny-limits", "list-q8"]),
-            "schedule_free_adam" => wanted.push("mask"),
-            "amsgrad" | "lion" => wanted.push("q8-remap"),
+            "rowwise_adam" => wanted.extend(["mask", "list-tiny-limits", "list-q8", "q8-remap"]),
+            "schedule_free_adam" => wanted.extend(["mask", "q8-remap"]),
+            "amsgrad" | "lion" | "yogi" => wanted.push("q8-remap"),
             _ => {}
         }
         let is_wanted = |case: &Case<_>| {

@@ -122,6 +122,23 @@ fn an_average_follows_weights_that_are_frozen_or_have_no_gradient() {
 }
 
 #[test]
+fn the_references_tensors_and_groups_come_and_go() {
+    let config = Config::new(momentum()).lr(0.1).tensors([("gone", 3), ("kept", 1)]);
+    let mut reference = Reference::new(config).unwrap();
+    reference.step([("gone", &[1f32; 3][..]), ("kept", &[1.0])]).unwrap();
+    let group = reference.add_group(Adam::default().into());
+    reference.add_tensor("new", 1, group).unwrap();
+    reference.remove_tensor("gone").unwrap();
+    reference.step([("kept", &[1f32][..]), ("new", &[1.0])]).unwrap();
+    assert_close(&reference.weights("kept").unwrap(), &[-0.29]);
+    assert_refused(reference.remove_group(0), &["`kept`", "still in the group"]);
+    reference.remove_tensor("kept").unwrap();
+    reference.remove_group(0).unwrap();
+    reference.step([("new", &[1f32][..])]).unwrap();
+    assert_close(&reference.weights("new").unwrap(), &[-0.002]);
+}
+
+#[test]
 fn tensors_and_groups_come_and_go_and_all_else_is_kept() {
     let scale = LossScale::Dynamic(DynamicScale { initial: 2.0, ..Default::default() });
     let config = Config::new(momentum()).lr(0.1).loss_scale(scale).average_decay(0.5);
