@@ -33,6 +33,21 @@ fn checkpoints_of_format_1_load() {
     }
 }
 
+/// Version 1 padded the scales of a single moment.
+#[test]
+fn a_checkpoint_of_format_1_with_one_q8_moment_loads() {
+    let path = Path::new("tests/fixtures/checkpoint-1-q8-momentum.safetensors");
+    let optimizer = load(path, &[("weight", 40), ("bias", 3)]).unwrap();
+    for (name, len) in [("weight", 40), ("bias", 3)] {
+        // One step with the gradients −1, −2 and so on.
+        let TensorState { step, moments } = optimizer.read_state(name).block_on().unwrap();
+        assert_eq!((step, moments[0].len()), (1, len));
+        for (g, momentum) in (1..).zip(&moments[0]) {
+            approx::assert_relative_eq!(*momentum, -g as f32, max_relative = 0.05);
+        }
+    }
+}
+
 /// A run that fills every part of a version 2 file.
 fn run_with_everything() -> Run<AnyRule> {
     let scale = LossScale::Dynamic(DynamicScale { initial: 4.0, ..Default::default() });
