@@ -300,3 +300,25 @@ fn header<B>(
     }
     Ok([&(header.len() as u64).to_le_bytes()[..], &header].concat())
 }
+
+#[cfg(test)]
+mod tests {
+    use pollster::FutureExt;
+
+    use crate::gpu::handle::Gpu;
+    use crate::gpu::receipt::LOSES_COPIES;
+    use crate::spec::config::Config;
+    use crate::spec::rules::adam::Adam;
+
+    #[test]
+    fn a_lost_transfer_does_not_replace_a_good_file() {
+        let gpu = Gpu::open().block_on().unwrap();
+        let optimizer = Config::new(Adam::default()).tensor("w", 5).build_on(&gpu).unwrap();
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "an earlier save").unwrap();
+        LOSES_COPIES.set(true);
+        let error = optimizer.save(&file).block_on().unwrap_err();
+        assert!(error.to_string().contains("did not do it"), "{error}");
+        assert_eq!(std::fs::read_to_string(&file).unwrap(), "an earlier save");
+    }
+}

@@ -9,7 +9,7 @@ pub mod handle;
 #[cfg_attr(target_family = "wasm", path = "web.rs")]
 #[cfg_attr(not(target_family = "wasm"), path = "native.rs")]
 mod platform;
-mod receipt;
+pub mod receipt;
 mod staging;
 pub mod transfer;
 mod upload;

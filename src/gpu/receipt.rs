@@ -11,6 +11,12 @@ use wgpu::{BufferAsyncError, BufferUsages, CommandEncoder, MapMode};
 use super::handle::Gpu;
 use crate::spec::error::{Error, Result};
 
+#[cfg(test)]
+thread_local! {
+    /// Makes this thread's transfers look as if the GPU had dropped them.
+    pub static LOSES_COPIES: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+}
+
 /// Resolves when a buffer has been mapped, or to `None` if the encoder is dropped.
 pub type Mapping = OneshotReceiver<Result<(), BufferAsyncError>>;
 
@@ -39,6 +45,10 @@ impl Receipt {
 
     /// Record it after all that it is to vouch for.
     pub fn record(&self, encoder: &mut CommandEncoder) -> Mapping {
+        #[cfg(test)]
+        if LOSES_COPIES.get() {
+            return map_on_submit(encoder, &self.buffer, MapMode::Read);
+        }
         encoder.copy_buffer_to_buffer(&self.source, 0, &self.buffer, self.buffer.size() - 4, 4);
         map_on_submit(encoder, &self.buffer, MapMode::Read)
     }

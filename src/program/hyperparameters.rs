@@ -69,3 +69,19 @@ fn encode_group<R: Rule>(group: &Group<R>, options: &Options) -> Vec<u32> {
     }
     words
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::spec::rules::sgd::Sgd;
+
+    #[test]
+    fn only_a_fast_momentum_gets_paired_noise() {
+        let pairs_noise = |momentum| {
+            let config = Config::new(Sgd { momentum, ..Sgd::default() });
+            let words = encode_group(&config.groups[0], &config.options);
+            words[std::mem::offset_of!(records::Group, pairs_noise) / 4]
+        };
+        assert_eq!([0.9, 0.96, 0.99].map(pairs_noise), [1, 1, 0]);
+    }
+}

@@ -27,6 +27,16 @@ fn traces_from_pytorch_and_optax_pass_with_no_drift() {
     }
 }
 
+#[test]
+fn bf16_weights_that_cancel_to_near_zero_raise_no_false_alarm() {
+    // Adam's first step is the rate, to within the rounding of f32.
+    let mut run = Run::typed(adam().lr(1.0).tensor("w", 4096), Dtype::Bf16, Dtype::F32);
+    write(run.param("w").grad(), &(1..=4096).map(|g| g as f32 / 64.0).collect::<Vec<_>>());
+    let findings = verify::audit_step(&mut run.optimizer, &run.params).block_on().unwrap();
+    assert!(run.weights("w").iter().all(|p| p.abs() < 1e-5));
+    assert_eq!(findings.fault(), None);
+}
+
 type Amend<'a> = &'a dyn Fn(Config<AnyRule>) -> Config<AnyRule>;
 
 fn shapes() -> impl Strategy<Value = Vec<u64>> {

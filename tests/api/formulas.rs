@@ -2,6 +2,7 @@
 
 use wgpu_optim::*;
 
+use crate::damage::load_bytes;
 use crate::harness::*;
 
 fn with_state<R: Rule>(config: Config<R>, step: u32, moments: &[&[f32]]) -> Run<R> {
@@ -202,6 +203,9 @@ fn schedule_free_weights_go_to_those_to_evaluate_and_back() {
         submitted(|encoder| run.optimizer.record_eval_mode(encoder, &bindings));
         assert_close(&run.weights("w"), &reference.eval_weights("w").unwrap());
     }
+    // A checkpoint remembers the mode.
+    run.optimizer = load_bytes(run.optimizer.to_bytes().block_on().unwrap()).unwrap();
+    let bindings = run.optimizer.bind(run.params.clone()).unwrap();
     let others = run.optimizer.bind([run.param("other").clone()]).unwrap();
     submitted(|encoder| run.optimizer.record_train_mode(encoder, &others));
     assert_refused(run.optimizer.step(&bindings), &["`w`", "record_train_mode"]);
