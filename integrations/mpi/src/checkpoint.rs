@@ -105,6 +105,8 @@ impl<R: Rule + serde::Serialize, C: Communicator> Sharded<'_, R, C> {
 fn start_save(root: &Path) -> io::Result<u64> {
     let save = read_pointer(root)?.map_or(0, |(last, _)| last + 1);
     remove(&folder(root, save))?;
+    // A crash just after the last save was published can have left the one before it.
+    save.checked_sub(2).map_or(Ok(()), |old| remove(&folder(root, old)))?;
     fs::create_dir_all(folder(root, save))?;
     Ok(save)
 }

@@ -60,6 +60,8 @@ impl<'a, R: Rule, C: Communicator> Sharded<'a, R, C> {
     }
 
     /// Like [`new`](Self::new), with the state of a checkpoint from any number of ranks: see [`latest`].
+    ///
+    /// The hyper-parameters are those of `config`. [`Checkpoint::config`] gives the saved ones.
     pub fn resume(
         world: &'a C,
         gpu: &Gpu,
