@@ -263,7 +263,8 @@ impl<R: Rule> Config<R> {
         &self.groups
     }
 
-    /// The groups so far, to change any one of them.
+    /// The groups so far, to change any one of them. The [factor](Self::lr_factor) multiplies
+    /// their rates, and a checkpoint's config has the one that was saved.
     pub fn groups_mut(&mut self) -> &mut [Group<R>] {
         &mut self.groups
     }
@@ -296,7 +297,9 @@ impl<R: Rule> Config<R> {
         }
         Err(Error::Invalid(format!(
             "`{call}` would give one rate to groups whose rates differ ({rates:?}): scale them \
-             all with `set_lr_factor` or `lr_factor`, or set each through `groups_mut`"
+             all with `set_lr_factor` or `lr_factor`, or set each through `groups_mut` and put \
+             the factor, now {}, back to 1",
+            self.options.lr_factor
         )))
     }
 

@@ -16,7 +16,7 @@ pub struct Tuning {
     /// Whether neighbouring threads stay on neighbouring f32 values even beside a 16-bit view or
     /// `q8` state. If not, a thread takes enough elements to fill 16 bytes of everything.
     pub coalesce: bool,
-    /// How many times each thread of the update pass does so.
+    /// How many times each thread of the update pass loads, steps and stores its elements.
     pub update_rounds: u32,
     /// The same for the pass that measures the gradients.
     pub measure_rounds: u32,
