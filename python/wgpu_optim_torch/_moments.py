@@ -50,7 +50,7 @@ def moments(rule: Json, shape: Size) -> list[Moment]:
             rows, columns = Size([*shape[:-1], 1]), Size([*shape[:-2], 1, shape[-1]])
             return [Moment("row_var", rows), Moment("col_var", columns)]
         case "adafactor":
-            return [square("variance")]
+            return [Moment("variance", shape)]
         case "adagrad":
             return [square("sum", rule["initial_accumulator"])]
         case "rmsprop" if rule.get("centered"):
