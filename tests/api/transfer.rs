@@ -33,10 +33,14 @@ fn writing_half_a_word_keeps_the_other_half() {
 
 #[test]
 fn packed_buffers_stay_under_2_gib_where_the_device_offers_more() {
-    let required_limits = wgpu::Limits { max_buffer_size: 8 << 30, ..Default::default() };
-    let descriptor = wgpu::DeviceDescriptor { required_limits, ..Default::default() };
-    let (device, queue) = wgpu::Device::noop(&descriptor);
-    let views = Gpu::new(&device, &queue).alloc_packed([(Dtype::F32, 1 << 28); 2]).unwrap();
+    let limits = wgpu::Limits { max_buffer_size: 3 << 30, ..Default::default() };
+    let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
+    descriptor.backends = wgpu::Backends::NOOP;
+    descriptor.backend_options.noop.enable = true;
+    descriptor.backend_options.noop.limits = Some(limits.clone());
+    let adapter = wgpu::Instance::new(descriptor).request_adapter(&Default::default()).block_on();
+    let gpu = Gpu::open_adapter(&adapter.unwrap(), limits).block_on().unwrap();
+    let views = gpu.alloc_packed([(Dtype::F32, 1 << 28); 2]).unwrap();
     assert!(views.iter().all(|view| view.buffer.size() == 1 << 30));
 }
 
