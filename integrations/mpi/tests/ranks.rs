@@ -166,7 +166,7 @@ fn q8_and_a_dynamic_scale_resume_on_other_ranks_and_back_off_together() {
 #[test]
 fn every_rule_resumes_on_ranks_with_their_own_tuning_and_limits() {
     let folder = tempfile::tempdir().unwrap();
-    train(3, folder.path(), "3 every-rule", &[]);
+    train(4, folder.path(), "3 every-rule", &[]);
     let outcomes = train(2, folder.path(), "12 every-rule uneven-ranks", &[]);
     assert_eq!(outcomes[0]["resumed_at"], 3);
     assert_same_weights(&outcomes, &unsharded("12 every-rule", ""));
