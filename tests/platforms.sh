@@ -2,11 +2,16 @@
 # The conformance suite and the traces on each implementation that needs no GPU.
 source "$(dirname "$0")/../scripts/common.sh"
 need_packages libvulkan1 mesa-vulkan-drivers libegl1 libegl-mesa0 libgl1-mesa-dri \
-    chromium-common vulkan-validationlayers jq
+    chromium-common vulkan-validationlayers spirv-tools jq
 cargo build --locked --bins --examples
 PATH="$PWD/target/debug:$PATH"
 scratch=$(mktemp -d)
 trap 'rm -r "$scratch"' EXIT
+
+mkdir "$scratch/spirv"
+SPIRV_FOLDER=$scratch/spirv cargo test --locked --test api translation::every_variant
+find "$scratch/spirv" -type f -print0 | xargs -0 -n 1 spirv-val --target-env vulkan1.1
+echo "spirv-val accepts every variant."
 
 lavapipe=$(echo /usr/share/vulkan/icd.d/lvp_icd*.json)
 swiftshader=/usr/lib/chromium/vk_swiftshader_icd.json

@@ -11,6 +11,9 @@ fn mix_bits(key: u32) -> u32 {
     return x ^ (x >> 16u);
 }
 
+// A draw for each of a thread's vec4s.
+alias Noise = array<u32, VECS>;
+
 // What a thread's noise is drawn from. With all fields zero, it rounds to nearest.
 struct Rng {
     is_random: bool,
@@ -34,9 +37,9 @@ fn draw(key: u32, rng: Rng, v: u32) -> u32 {
 
 // An average sums its rounding errors, so where steps are paired the second
 // takes the opposite of the first's noise, and that part of the errors cancels.
-fn moment_noise(rng: Rng, moment: u32) -> array<u32, VECS> {
+fn moment_noise(rng: Rng, moment: u32) -> Noise {
     let key = mix_bits(mix_bits(rng.key + moment + 1u) ^ mix_bits(rng.step >> rng.paired));
-    var draws: array<u32, VECS>;
+    var draws: Noise;
     for (var v = 0u; v < VECS; v++) {
         draws[v] = draw(key, rng, v) ^ (0u - (rng.step & rng.paired));
     }

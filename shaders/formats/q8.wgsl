@@ -1,8 +1,6 @@
 // A block of sixteen values as sixteen bytes and a 16-bit scale, rounded stochastically.
 // docs/q8.md describes the three codes; src/program/state/q8.rs is the host's twin.
 
-alias Noise = array<u32, VECS>;
-
 struct Encoded {
     codes: array<u32, VECS>,
     scale: u32,
@@ -94,7 +92,7 @@ fn fit_grid(sizes: Values, peak: u32, grads: Values, old_scale: u32, top: u32, r
 }
 
 fn encode_sizes(given: Values, grads: Values, old_scale: u32, top: u32, rng: Rng, noise: Noise) -> Encoded {
-    var encoded = Encoded(Noise(), 0u, given, false);
+    var encoded = Encoded(array<u32, VECS>(), 0u, given, false);
     var peak = peak_of(given);
     if peak >= INFINITY {
         encoded.overflowed = true;

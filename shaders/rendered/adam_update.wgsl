@@ -266,6 +266,9 @@ fn mix_bits(key: u32) -> u32 {
     return x ^ (x >> 16u);
 }
 
+// A draw for each of a thread's vec4s.
+alias Noise = array<u32, VECS>;
+
 // What a thread's noise is drawn from. With all fields zero, it rounds to nearest.
 struct Rng {
     is_random: bool,
@@ -289,9 +292,9 @@ fn draw(key: u32, rng: Rng, v: u32) -> u32 {
 
 // An average sums its rounding errors, so where steps are paired the second
 // takes the opposite of the first's noise, and that part of the errors cancels.
-fn moment_noise(rng: Rng, moment: u32) -> array<u32, VECS> {
+fn moment_noise(rng: Rng, moment: u32) -> Noise {
     let key = mix_bits(mix_bits(rng.key + moment + 1u) ^ mix_bits(rng.step >> rng.paired));
-    var draws: array<u32, VECS>;
+    var draws: Noise;
     for (var v = 0u; v < VECS; v++) {
         draws[v] = draw(key, rng, v) ^ (0u - (rng.step & rng.paired));
     }
@@ -414,15 +417,15 @@ struct TensorState {
 // A view that this kernel does not have reads as zeros, and ignores writes.
 alias StoredWeights = array<u32, 4>;
 
-fn load_weights(tile: Tile, place: Place) -> array<u32, 4> {
-    var words: array<u32, 4>;
+fn load_weights(tile: Tile, place: Place) -> StoredWeights {
+    var words: StoredWeights;
     let first = tile.chunk.weights.offset + place.first;
     let part0 = from_vec4(view0[first / 4u + 0u]);
     words[0] = part0[0]; words[1] = part0[1]; words[2] = part0[2]; words[3] = part0[3]; 
     return words;
 }
 
-fn store_weights(tile: Tile, place: Place, words: array<u32, 4>) {
+fn store_weights(tile: Tile, place: Place, words: StoredWeights) {
     let first = tile.chunk.weights.offset + place.first;
     view0[first / 4u + 0u] = to_vec4(vec4u(words[0], words[1], words[2], words[3]));
 }
@@ -435,10 +438,9 @@ fn set_weights(words: ptr<function, StoredWeights>, v: u32, bits: vec4u) {
     words[4u * v + 0u] = bits[0]; words[4u * v + 1u] = bits[1]; words[4u * v + 2u] = bits[2]; words[4u * v + 3u] = bits[3]; 
 }
 
-alias StoredGrad = array<u32, 4>;
-
-fn load_grad(tile: Tile, place: Place) -> array<u32, 4> {
-    var words: array<u32, 4>;
+alias StoredGrad = StoredWeights; // so that a gather can store what it has loaded
+fn load_grad(tile: Tile, place: Place) -> StoredGrad {
+    var words: StoredGrad;
     let first = tile.chunk.grad.offset + place.first_grad;
     let part0 = from_vec4(view1[first / 4u + 0u]);
     words[0] = part0[0]; words[1] = part0[1]; words[2] = part0[2]; words[3] = part0[3]; 

@@ -2,6 +2,7 @@
 //! The device is wgpu's stand-in, which has any feature and runs nothing.
 
 use std::collections::BTreeSet;
+use std::io::Write;
 
 use naga::back::{glsl, hlsl, msl, spv};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
@@ -124,7 +125,12 @@ fn translate(wgsl: &str) -> Result<usize, Box<dyn std::error::Error>> {
     let capabilities = if has_array || has_long_words { Capabilities::all() } else { plain };
     let module = naga::front::wgsl::parse_str(wgsl)?;
     let info = Validator::new(ValidationFlags::all(), capabilities).validate(&module)?;
-    spv::write_vec(&module, &info, &Default::default(), None)?;
+    let words = spv::write_vec(&module, &info, &Default::default(), None)?;
+    // naga does not validate what it writes, so `scripts/test platforms` gives these to `spirv-val`.
+    if let Some(folder) = std::env::var_os("SPIRV_FOLDER") {
+        let (mut file, _) = tempfile::NamedTempFile::new_in(folder)?.keep()?;
+        file.write_all(bytemuck::cast_slice(&words))?;
+    }
     if has_array {
         return Ok(1);
     }
