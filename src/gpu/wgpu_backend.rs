@@ -101,6 +101,7 @@ impl Backend for Gpu {
 
     fn check_ownership<'a>(&self, buffers: impl Iterator<Item = &'a wgpu::Buffer>) -> Result<()> {
         // Buffers of two instances can be equal, so their sizes tell more of them apart.
+        #[expect(clippy::mutable_key_type, reason = "a buffer is hashed by its id")]
         let mut seen = HashSet::new();
         let mut distinct = buffers.filter(|&buffer| seen.insert((buffer, buffer.size())));
         let foreign = if !platform::owns_queue(self) {

@@ -230,7 +230,7 @@ fn sums_over_rows_columns_and_tensors_repeat_to_the_bit_in_few_dispatches() {
             let part = |view: &View, index| view.slice(index * len..(index + 1) * len).unwrap();
             let params = names.zip(0..).map(|(name, i)| (name, part(&weights, i), part(&grads, i)));
             let bindings = optimizer.bind(params).unwrap();
-            (0..2).for_each(|_| drop(optimizer.step(&bindings).unwrap()));
+            (0..2).for_each(|_| _ = optimizer.step(&bindings).unwrap());
             (bindings.dispatches(), bits(&read(&weights)))
         };
         assert!(stepped(1, [700, 300]) == stepped(1, [700, 300]), "{rule:?}");

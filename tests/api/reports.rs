@@ -43,7 +43,7 @@ fn each_recorded_report_is_that_of_its_own_step() {
 fn norms_are_refused_for_bindings_that_were_not_in_the_latest_step() {
     let mut run = Run::new(adam().tensors([("a", 1), ("b", 1)]));
     let [a, b] = ["a", "b"].map(|name| run.bind(&[(name, &[1.0])]));
-    [&a, &b].iter().for_each(|part| drop(run.optimizer.step(part).unwrap()));
+    [&a, &b].iter().for_each(|part| _ = run.optimizer.step(part).unwrap());
     assert_refused(run.optimizer.record_report(&mut encoder(), &[&a]), &["right after a step"]);
 }
 
