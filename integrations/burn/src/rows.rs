@@ -32,6 +32,7 @@ use crate::walk::{Inputs, ONE_DEVICE};
 pub struct SelectedRows(Selection);
 
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "a step has only a few")]
 enum Selection {
     Mask(Tensor<1, Int>),
     List { indices: Tensor<1, Int>, count: Tensor<1, Int>, is_compact: bool },
