@@ -83,10 +83,12 @@ build_page() {
 # Builds the npm package into target/wgpu-optim-VERSION.tgz.
 build_npm_package() {
     command -v npm >/dev/null || need_conda nodejs
+    command -v zopfli >/dev/null || need_packages zopfli
     build_wasm optim integrations/js/generated --lib
     (
         cd integrations/js
-        gzip --best --no-name --force generated/optim_bg.wasm
+        # Its gzip files are a twentieth smaller than gzip's own.
+        zopfli --i5 generated/optim_bg.wasm
         [ node_modules/.package-lock.json -nt package-lock.json ] || npm ci --ignore-scripts
         rm -rf dist ../../target/wgpu-optim-*.tgz
         npm run --silent build
@@ -94,6 +96,17 @@ build_npm_package() {
         mkdir -p ../../target
         npm pack --silent --pack-destination ../../target
     )
+}
+
+# Sets `dawn` to the prefix of a command that uses Dawn. Dawn refuses Debian's lavapipe as too old,
+# so the command gets conda-forge's, unless VK_DRIVER_FILES names a driver.
+need_dawn() {
+    dawn=(env)
+    if [ "$(uname)" = Linux ] && [ -z "${VK_DRIVER_FILES:-}" ]; then
+        need_conda mesa-lavapipe
+        local mesa=$PWD/target/conda/mesa-lavapipe
+        dawn+=("VK_DRIVER_FILES=$(echo "$mesa"/share/vulkan/icd.d/lvp_icd*.json)" "LD_LIBRARY_PATH=$mesa/lib")
+    fi
 }
 
 need_chromium() {

@@ -2,14 +2,8 @@
 # Installs the packed package in a new folder outside the checkout, and tests it there.
 source "$(dirname "$0")/../scripts/common.sh"
 need_chromium
+need_dawn
 build_npm_package
-# Dawn refuses Debian's lavapipe as too old, so it gets conda-forge's unless a driver is named.
-dawn=(env)
-if [ "$(uname)" = Linux ] && [ -z "${VK_DRIVER_FILES:-}" ]; then
-    need_conda mesa-lavapipe
-    mesa=$PWD/target/conda/mesa-lavapipe
-    dawn+=("VK_DRIVER_FILES=$(echo "$mesa"/share/vulkan/icd.d/lvp_icd*.json)" "LD_LIBRARY_PATH=$mesa/lib")
-fi
 
 folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT

@@ -18,7 +18,10 @@ const module = device.createShaderModule({ code: await (await fetch("model.wgsl"
 const views = [weights.hidden, weights.output, grads.hidden, grads.output, errors];
 const kernels = Object.entries({ forward: [0, 1, 4], backward: [0, 1, 2, 3, 4] }).map(
   ([entryPoint, used]) => {
-    const pipeline = device.createComputePipeline({ layout: "auto", compute: { module, entryPoint } });
+    const pipeline = device.createComputePipeline({
+      layout: "auto",
+      compute: { module, entryPoint },
+    });
     const entries = used.map((binding) => ({ binding, resource: views[binding] }));
     const group = device.createBindGroup({ layout: pipeline.getBindGroupLayout(0), entries });
     return { pipeline, group };
@@ -40,7 +43,7 @@ const bindings = optimizer.bind({
 
 const usage = GPUBufferUsage.MAP_READ | GPUBufferUsage.COPY_DST;
 const readback = device.createBuffer({ size: errors.size, usage });
-for (let step = 0; step < STEPS; ) {
+for (let step = 0; step < STEPS;) {
   const encoder = device.createCommandEncoder();
   do {
     const pass = encoder.beginComputePass();

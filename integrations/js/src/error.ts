@@ -6,12 +6,7 @@
  * - `device-lost`: the device was lost or destroyed.
  */
 export type ErrorCode =
-  | "invalid"
-  | "limit"
-  | "checkpoint"
-  | "out-of-memory"
-  | "device"
-  | "device-lost";
+  "invalid" | "limit" | "checkpoint" | "out-of-memory" | "device" | "device-lost";
 
 /** Why a call failed. Bad input is refused before anything changes. */
 export class OptimizerError extends Error {

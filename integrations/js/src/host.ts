@@ -47,6 +47,11 @@ export class Host {
   readonly #device: GPUDevice;
   readonly #loss: { lost: boolean };
   readonly #buffers = new Set<GPUBuffer>();
+  /** Those that the optimizer is done with, until the garbage collector takes them. */
+  readonly #released = new Set<WeakRef<GPUBuffer>>();
+  readonly #collected = new FinalizationRegistry<WeakRef<GPUBuffer>>((reference) =>
+    this.#released.delete(reference),
+  );
   /** The error scopes that WebGPU has not answered yet. */
   readonly #scopes = new Set<Promise<void>>();
   /** The first error that has not been thrown yet. */
@@ -134,12 +139,21 @@ export class Host {
     return buffer;
   }
 
-  /** Leaves a buffer to the garbage collector: an encoder that is not submitted yet may use it. */
+  /** It cannot destroy the buffer, which an encoder that is not submitted yet may use. */
   release(buffer: GPUBuffer): void {
     this.#buffers.delete(buffer);
+    const reference = new WeakRef(buffer);
+    this.#released.add(reference);
+    this.#collected.register(buffer, reference);
+  }
+
+  destroyReleased(): void {
+    for (const reference of this.#released) reference.deref()?.destroy();
+    this.#released.clear();
   }
 
   destroyBuffers(): void {
+    this.destroyReleased();
     for (const buffer of this.#buffers) buffer.destroy();
   }
 

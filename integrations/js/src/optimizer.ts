@@ -264,6 +264,14 @@ export class Optimizer {
     }
   }
 
+  /**
+   * Frees, before the garbage collector would, the state that remaps and removals have left behind.
+   * Submit what you have recorded first, and destroy the old bindings, which hold on to that state.
+   */
+  freeUnused(): void {
+    this.#host.destroyReleased();
+  }
+
   /** Frees the state. Submit what you have recorded first. Your own buffers are left alone. */
   destroy(): void {
     const core = this.#alive;

@@ -8,7 +8,11 @@ import { build } from "esbuild";
 import { chromium } from "playwright-core";
 import { suite } from "./suite/index.js";
 
-const WEBGPU = ["--enable-unsafe-webgpu", "--enable-features=Vulkan", "--use-webgpu-adapter=swiftshader"];
+const WEBGPU = [
+  "--enable-unsafe-webgpu",
+  "--enable-features=Vulkan",
+  "--use-webgpu-adapter=swiftshader",
+];
 const ORIGIN = "http://localhost";
 const IMPORTS = { "wgpu-optim": "/dist/index.js", chai: "/chai.js" };
 
@@ -31,7 +35,10 @@ async function visit(path) {
   const context = await browser.newContext({ viewport: { width: 900, height: 600 } });
   await context.route("**", serve);
   const [page, faults] = [await context.newPage(), []];
-  page.on("console", (message) => ["error", "warning"].includes(message.type()) && faults.push(message.text()));
+  page.on(
+    "console",
+    (message) => ["error", "warning"].includes(message.type()) && faults.push(message.text()),
+  );
   page.on("pageerror", (error) => faults.push(error.message));
   await page.goto(ORIGIN + path);
   return { page, faults };

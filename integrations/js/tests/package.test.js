@@ -11,7 +11,12 @@ test("the tarball is under 500 KB", async () => {
 });
 
 test("the types take good programs, and refuse mistakes", () => {
-  const options = { strict: true, module: ts.ModuleKind.NodeNext, types: [], skipDefaultLibCheck: true };
+  const options = {
+    strict: true,
+    module: ts.ModuleKind.NodeNext,
+    types: [],
+    skipDefaultLibCheck: true,
+  };
   const faults = ts.getPreEmitDiagnostics(ts.createProgram(["tests/types.ts"], options));
   assert.equal(ts.formatDiagnostics(faults, ts.createCompilerHost(options)), "");
 });

@@ -6,7 +6,12 @@ export async function good(adapter: GPUAdapter, grad: GPUBuffer): Promise<Report
   const device = await adapter.requestDevice({ requiredLimits: requiredLimits(adapter) });
   const tensors = { w: [64, 64], b: 64 } as const;
   const weights = await allocPacked(device, tensors);
-  const optimizer = await Optimizer.create(device, { rule: "adamw", beta2: 0.95, clipNorm: 1, tensors });
+  const optimizer = await Optimizer.create(device, {
+    rule: "adamw",
+    beta2: 0.95,
+    clipNorm: 1,
+    tensors,
+  });
   const bindings = optimizer.bind({ w: { weights: weights.w, grad } });
   optimizer.record(device.createCommandEncoder(), bindings);
   optimizer.setGroup(0, { beta1: 0.8, lr: optimizer.groups[0].lr / 2 });

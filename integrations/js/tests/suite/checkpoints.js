@@ -33,13 +33,19 @@ export default {
     const { arrays } = parseSafetensors(await optimizer.save());
     assert.includeMembers(Object.keys(arrays), ["w.step", "w.exp_avg", "w.exp_avg_sq"]);
     assert.lengthOf(arrays["w.exp_avg"].data, gradient.length);
-    assert.equal(arrays["w.exp_avg"].data.findIndex((value, i) => value !== i / 2), -1);
+    assert.equal(
+      arrays["w.exp_avg"].data.findIndex((value, i) => value !== i / 2),
+      -1,
+    );
   },
 
   async "files that the Rust library wrote load"(t) {
     // One step of Adam, with the gradients 1 to 20 and a beta1 of 0.5.
     const expected = Array.from({ length: 20 }, (_, i) => (i + 1) / 2);
-    for (const [format, tolerance] of [["f32", 1e-6], ["q8", 0.1]]) {
+    for (const [format, tolerance] of [
+      ["f32", 1e-6],
+      ["q8", 0.1],
+    ]) {
       const bytes = await t.readFile(`fixtures/checkpoint-1-${format}.safetensors`);
       const optimizer = await (await Checkpoint.open(bytes)).load(t.device, { state: "f32" });
       assert.include(optimizer.groups[0], { beta1: 0.5, weightDecay: 0.01, decoupled: true });
@@ -58,14 +64,22 @@ export default {
 
     const saved = await (await t.oneTensor([1], ADAM)).optimizer.save();
     const tensors = { w: 1, extra: 2 };
-    await assertRejects((await Checkpoint.open(saved)).load(t.device, { tensors }), "invalid", "`startMissing`");
+    await assertRejects(
+      (await Checkpoint.open(saved)).load(t.device, { tensors }),
+      "invalid",
+      "`startMissing`",
+    );
     const lenient = await Checkpoint.open(saved, { startMissing: true });
     assert.hasAllKeys((await lenient.load(t.device, { tensors })).groups[0].tensors, tensors);
   },
 
   async "an average starts again on request"(t) {
     const average = t.buffer([0]);
-    const { optimizer, bindings, params } = await t.oneTensor([1], { averageDecay: 0.5 }, { average });
+    const { optimizer, bindings, params } = await t.oneTensor(
+      [1],
+      { averageDecay: 0.5 },
+      { average },
+    );
     optimizer.step(bindings);
     const checkpoint = await Checkpoint.open(await optimizer.save(), { restartAverages: true });
     const resumed = await checkpoint.load(t.device);
@@ -82,7 +96,11 @@ export default {
     const header = 8 + Number(new DataView(bytes.buffer).getBigUint64(0, true));
     bytes[header + 8] ^= 1;
     const checkpoint = await Checkpoint.open(bytes);
-    await assertRejects(checkpoint.load(t.device), "checkpoint", "`w.exp_avg` does not match its checksum");
+    await assertRejects(
+      checkpoint.load(t.device),
+      "checkpoint",
+      "`w.exp_avg` does not match its checksum",
+    );
     await assertRejects(checkpoint.restoreWeights(t.device, params), "checkpoint", "damaged");
     await t.assertHolds(weights, [-0.1, -0.1]);
   },

@@ -1,6 +1,6 @@
 import { assert } from "chai";
 import { allocPacked, Optimizer } from "wgpu-optim";
-import { assertRejects, assertThrows, COPY_SRC, created, Harness, openDevice } from "./harness.js";
+import { assertRejects, assertThrows, COPY_SRC, Harness, openDevice } from "./harness.js";
 
 export default {
   async "a bad option is named"(t) {
@@ -54,7 +54,10 @@ export default {
       [() => optimizer.record(bindings), "must be a GPUCommandEncoder"],
       [() => optimizer.record(encoder, { w: weights }), "what `Optimizer.bind` returned"],
       [() => optimizer.record(encoder, other.bindings), "another optimizer"],
-      [() => optimizer.recordSharingScale(encoder, bindings, optimizer, bindings), "another optimizer"],
+      [
+        () => optimizer.recordSharingScale(encoder, bindings, optimizer, bindings),
+        "another optimizer",
+      ],
       [() => optimizer.setLr(undefined), "`lr` must be a finite number"],
       [() => optimizer.setGroup(1, { lr: 1 }), "the last group is 0"],
       [() => optimizer.setGroup(0, { lr: 5, weightDecay: -1 }), "`weightDecay` is -1.0"],
@@ -101,31 +104,5 @@ export default {
     await assertRejects(optimizer.report(), "device-lost", "lost");
     assertThrows(() => optimizer.step(bindings), "device-lost", "lost");
     await assertRejects(doomed.oneTensor([1]), "device-lost", "lost");
-  },
-
-  async "destroy frees the optimizer's buffers, and none of the caller's"(t) {
-    let run;
-    const made = await created(t.device, async () => (run = await t.oneTensor([1], { rule: "adam" })));
-    run.optimizer.step(run.bindings);
-    const destroyed = [];
-    for (const buffer of made.createBuffer) {
-      Object.defineProperty(buffer, "destroy", { value: () => destroyed.push(buffer) });
-    }
-    run.optimizer.destroy();
-    const own = made.createBuffer.filter((buffer) => buffer !== run.weights && buffer !== run.grad);
-    assert.isNotEmpty(own);
-    assert.sameMembers(destroyed, own);
-    run.optimizer.destroy();
-    assertThrows(() => run.optimizer.step(run.bindings), "invalid", "has been destroyed");
-  },
-
-  async "a recorded step outlives its bindings"(t) {
-    const { optimizer, bindings, weights } = await t.oneTensor([1]);
-    t.submit((encoder) => {
-      optimizer.record(encoder, bindings);
-      bindings.destroy();
-    });
-    await t.assertHolds(weights, [-1]);
-    assertThrows(() => optimizer.step(bindings), "invalid", "have been destroyed");
   },
 };

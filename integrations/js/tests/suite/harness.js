@@ -60,7 +60,12 @@ export class Harness {
   /** SGD with a rate of 1 unless `options` say otherwise, on one tensor `w` that starts as zeros. */
   async oneTensor(gradient, options = {}, views = {}) {
     const tensors = { w: gradient.length };
-    const optimizer = await Optimizer.create(this.device, { rule: "sgd", lr: 1, tensors, ...options });
+    const optimizer = await Optimizer.create(this.device, {
+      rule: "sgd",
+      lr: 1,
+      tensors,
+      ...options,
+    });
     const [weights, grad] = [this.buffer(gradient.map(() => 0)), this.buffer(gradient)];
     const params = { w: { weights, grad, ...views } };
     return { optimizer, weights, grad, params, bindings: optimizer.bind(params) };

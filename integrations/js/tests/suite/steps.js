@@ -21,8 +21,15 @@ export default {
   async "a steady step over packed tensors is a few dispatches, and creates nothing"(t) {
     const weights = await allocPacked(t.device, manyTensors);
     const grads = await allocPacked(t.device, manyTensors);
-    const optimizer = await Optimizer.create(t.device, { rule: "adam", lr: 0.1, tensors: manyTensors });
-    const params = Object.keys(weights).map((name) => [name, { weights: weights[name], grad: grads[name] }]);
+    const optimizer = await Optimizer.create(t.device, {
+      rule: "adam",
+      lr: 0.1,
+      tensors: manyTensors,
+    });
+    const params = Object.keys(weights).map((name) => [
+      name,
+      { weights: weights[name], grad: grads[name] },
+    ]);
     const bindings = optimizer.bind(Object.fromEntries(params));
     assert.isAtMost(bindings.dispatches, 5);
     assert.equal(weights.t199.offset % t.device.limits.minStorageBufferOffsetAlignment, 0);
@@ -41,14 +48,19 @@ export default {
     const dispatches = async (u) => {
       const options = { rule: "sgd", lr: 1, tensors: manyTensors, tuning: "hardware" };
       const optimizer = await Optimizer.create(u.device, options);
-      const param = () => ({ weights: u.buffer(Array(100).fill(0)), grad: u.buffer(Array(100).fill(1)) });
+      const param = () => ({
+        weights: u.buffer(Array(100).fill(0)),
+        grad: u.buffer(Array(100).fill(1)),
+      });
       const params = Object.fromEntries(Object.keys(manyTensors).map((name) => [name, param()]));
       const bindings = optimizer.bind(params);
       optimizer.step(bindings);
       await u.assertHolds(params.t199.weights, Array(100).fill(-1));
       return bindings.dispatches;
     };
-    const raised = await openDevice(t.gpu, (adapter) => ({ requiredLimits: requiredLimits(adapter) }));
+    const raised = await openDevice(t.gpu, (adapter) => ({
+      requiredLimits: requiredLimits(adapter),
+    }));
     assert.isBelow(await dispatches(new Harness(t.gpu, raised)), await dispatches(t));
     raised.destroy();
   },
@@ -68,7 +80,12 @@ export default {
   async "the check skips a step that is not finite, unless it is off"(t) {
     const checked = await t.oneTensor([1, NaN]);
     checked.optimizer.step(checked.bindings);
-    const expected = { skipped: true, skipReason: "non_finite", norm: Infinity, consecutiveSkips: 1 };
+    const expected = {
+      skipped: true,
+      skipReason: "non_finite",
+      norm: Infinity,
+      consecutiveSkips: 1,
+    };
     assert.include(await checked.optimizer.report(), expected);
     await t.assertHolds(checked.weights, [0, 0]);
     assert.equal((await t.read(checked.optimizer.status, Uint32Array))[3], 1);
@@ -82,8 +99,16 @@ export default {
   async "mixed precision: f16 gradients, a dynamic scale, a copy, an average and zeroing"(t) {
     const grad = { buffer: t.buffer(Uint16Array.of(F16.infinity, F16[8])), dtype: "f16" };
     const [copy, average] = [t.u32(0), t.buffer([9, 9])];
-    const options = { lossScale: { initial: 16, growthInterval: 1 }, averageDecay: 0.5, zeroGrads: true };
-    const { optimizer, bindings, weights } = await t.oneTensor([0, 0], options, { grad, copy, average });
+    const options = {
+      lossScale: { initial: 16, growthInterval: 1 },
+      averageDecay: 0.5,
+      zeroGrads: true,
+    };
+    const { optimizer, bindings, weights } = await t.oneTensor([0, 0], options, {
+      grad,
+      copy,
+      average,
+    });
     t.submit((encoder) => optimizer.recordRefresh(encoder, bindings));
     await t.assertHolds(average, [0, 0]);
     optimizer.step(bindings);
@@ -100,7 +125,11 @@ export default {
 
   async "bf16 weights move by less than their spacing, on average"(t) {
     const weights = { buffer: t.buffer(new Uint16Array(4096).fill(0x3f80)), dtype: "bf16" };
-    const { optimizer, bindings } = await t.oneTensor(Array(4096).fill(2 ** -10), { seed: 7 }, { weights });
+    const { optimizer, bindings } = await t.oneTensor(
+      Array(4096).fill(2 ** -10),
+      { seed: 7 },
+      { weights },
+    );
     optimizer.step(bindings);
     const lowered = (await t.read(weights.buffer, Uint16Array)).filter((bits) => bits === 0x3f7f);
     assert.closeTo(lowered.length / 4096, 0.25, 0.03);
@@ -109,7 +138,11 @@ export default {
   async "q8 state takes under a third of the memory, and follows f32"(t) {
     const gradient = Array.from({ length: 4096 }, (_, i) => 1 + (i % 7));
     const run = async (state) => {
-      const { optimizer, bindings, weights } = await t.oneTensor(gradient, { rule: "adam", lr: 0.1, state });
+      const { optimizer, bindings, weights } = await t.oneTensor(gradient, {
+        rule: "adam",
+        lr: 0.1,
+        state,
+      });
       for (let step = 0; step < 5; step++) optimizer.step(bindings);
       await t.assertHolds(weights, Array(4096).fill(-0.5), 0.05);
       return optimizer.stateBytes;
@@ -135,7 +168,11 @@ export default {
     t.submit((encoder) => optimizer.record(encoder, parts));
     t.submit((encoder) => {
       optimizer.recordMeasure(encoder, parts[0]);
-      assertThrows(() => optimizer.record(encoder, parts[1]), "invalid", "`recordApply` for each, or `cancelStep`");
+      assertThrows(
+        () => optimizer.record(encoder, parts[1]),
+        "invalid",
+        "`recordApply` for each, or `cancelStep`",
+      );
       optimizer.cancelStep();
       for (const part of parts) optimizer.recordMeasure(encoder, part);
       for (const part of parts) optimizer.recordApply(encoder, part);
@@ -151,7 +188,9 @@ export default {
   async "two optimizers share a loss scale"(t) {
     const options = { lossScale: "dynamic" };
     const [a, b] = [await t.oneTensor([65536], options), await t.oneTensor([Infinity], options)];
-    t.submit((encoder) => a.optimizer.recordSharingScale(encoder, a.bindings, b.optimizer, b.bindings));
+    t.submit((encoder) =>
+      a.optimizer.recordSharingScale(encoder, a.bindings, b.optimizer, b.bindings),
+    );
     await t.assertHolds(a.weights, [-1]);
     assert.include(await a.optimizer.report(), { skipped: false, lossScale: 32768 });
     assert.include(await b.optimizer.report(), { skipped: true, lossScale: 32768 });
@@ -167,11 +206,17 @@ export default {
       optimizer.step(bindings);
       return [pending.read(), optimizer.report()];
     });
-    assert.deepEqual((await Promise.all(reports)).map(({ steps }) => steps), [1, 2, 3, 4]);
+    assert.deepEqual(
+      (await Promise.all(reports)).map(({ steps }) => steps),
+      [1, 2, 3, 4],
+    );
   },
 
   async "hyper-parameters change between steps"(t) {
-    const { optimizer, params, weights } = await t.oneTensor([1, 1], { lrFactor: 0.5, gradDivisor: 2 });
+    const { optimizer, params, weights } = await t.oneTensor([1, 1], {
+      lrFactor: 0.5,
+      gradDivisor: 2,
+    });
     const step = (expected) => {
       t.write(weights, [0, 0]);
       optimizer.step(optimizer.bind(params));
@@ -191,9 +236,19 @@ export default {
 
   async "groups and tensors come and go"(t) {
     const { optimizer, bindings, weights } = await t.oneTensor([1]);
-    const group = optimizer.addGroup({ rule: "adamw", lr: 0.1, weightDecay: 0.5, tensors: { a: 1 } });
+    const group = optimizer.addGroup({
+      rule: "adamw",
+      lr: 0.1,
+      weightDecay: 0.5,
+      tensors: { a: 1 },
+    });
     optimizer.addTensors({ b: [1, 1] }, group);
-    const expected = { rule: "adam", decoupled: true, beta2: 0.999, tensors: { a: [1], b: [1, 1] } };
+    const expected = {
+      rule: "adam",
+      decoupled: true,
+      beta2: 0.999,
+      tensors: { a: [1], b: [1, 1] },
+    };
     assert.deepInclude(optimizer.groups[group], expected);
     assert.isFrozen(optimizer.groups[group]);
     const b = { weights: t.buffer([2]), grad: t.buffer([1]) };

@@ -42,6 +42,13 @@ impl Drop for Handle {
     }
 }
 
+#[derive(Debug)]
+pub struct BindGroup {
+    raw: JsValue,
+    /// Keeps them from being released, and so from being destroyed, while they are bound.
+    _buffers: Vec<Buffer>,
+}
+
 impl Buffer {
     pub fn raw(&self) -> &RawBuffer {
         &self.0.raw
@@ -121,7 +128,7 @@ impl Backend for Device {
     type Submission = ();
     type Layout = JsValue;
     type Pipeline = JsValue;
-    type BindGroup = JsValue;
+    type BindGroup = BindGroup;
     type Download = JsValue;
 
     fn limits(&self) -> Limits {
@@ -184,23 +191,24 @@ impl Backend for Device {
         &self,
         layout: &JsValue,
         bindings: &[Vec<Region<'_, Buffer>>],
-    ) -> Result<JsValue> {
-        self.host
-            .create_bind_group(layout, self.ranges(bindings.iter().flatten()))
-            .map_err(from_host)
+    ) -> Result<BindGroup> {
+        let regions = bindings.iter().flatten();
+        let raw = self.host.create_bind_group(layout, self.ranges(regions.clone()));
+        let _buffers = regions.map(|region| region.buffer.clone()).collect();
+        Ok(BindGroup { raw: raw.map_err(from_host)?, _buffers })
     }
 
     fn record_pass<'a>(
         &self,
         encoder: &mut Encoder,
-        hyperparameters: &JsValue,
+        hyperparameters: &BindGroup,
         commands: impl Iterator<Item = &'a Command<Self>>,
     ) {
         let pass = self.host.begin_pass(encoder);
-        pass.set_bind_group(1, hyperparameters);
+        pass.set_bind_group(1, &hyperparameters.raw);
         for Command { pipeline, bind_group, grid: [x, y], .. } in commands {
             pass.set_pipeline(pipeline);
-            pass.set_bind_group(0, bind_group);
+            pass.set_bind_group(0, &bind_group.raw);
             pass.dispatch_workgroups(*x, *y);
         }
         pass.end();

@@ -8,6 +8,10 @@ use wgpu_optim::{
 
 use crate::input::{Fields, Input, camel_case};
 
+const FORMATS: [(&str, StateFormat); 2] = [("f32", StateFormat::F32), ("q8", StateFormat::Q8)];
+const TUNINGS: [(&str, Tuning); 2] =
+    [("hardware", Tuning::HARDWARE), ("software", Tuning::SOFTWARE)];
+
 /// An `OptimizerOptions`: the shared options, with one group's beside them or an array of groups.
 pub fn read_config(options: &Input) -> Result<Config<AnyRule>> {
     let mut fields = options.fields()?;
@@ -124,23 +128,27 @@ pub fn with_shared_options(
     if fields.get("zeroGrads", Input::boolean)? == Some(true) {
         config = config.zero_grads();
     }
-    let formats = [("f32", StateFormat::F32), ("q8", StateFormat::Q8)];
-    let tunings = [("hardware", Tuning::HARDWARE), ("software", Tuning::SOFTWARE)];
-    config = fields.get("lossScale", read_loss_scale)?.into_iter().fold(config, Config::loss_scale);
-    config = fields.get("lrFactor", Input::number)?.into_iter().fold(config, Config::lr_factor);
-    config =
-        fields.get("gradDivisor", Input::number)?.into_iter().fold(config, Config::grad_divisor);
-    config =
-        fields.get("averageDecay", Input::number)?.into_iter().fold(config, Config::average_decay);
-    config = fields.get("seed", Input::integer)?.into_iter().fold(config, Config::seed);
-    config = fields
-        .get("state", |input| input.choice(&formats))?
-        .into_iter()
-        .fold(config, Config::state);
-    config = fields
-        .get("tuning", |input| input.choice(&tunings))?
-        .into_iter()
-        .fold(config, Config::tuning);
+    if let Some(scale) = fields.get("lossScale", read_loss_scale)? {
+        config = config.loss_scale(scale);
+    }
+    if let Some(factor) = fields.get("lrFactor", Input::number)? {
+        config = config.lr_factor(factor);
+    }
+    if let Some(divisor) = fields.get("gradDivisor", Input::number)? {
+        config = config.grad_divisor(divisor);
+    }
+    if let Some(decay) = fields.get("averageDecay", Input::number)? {
+        config = config.average_decay(decay);
+    }
+    if let Some(seed) = fields.get("seed", Input::integer)? {
+        config = config.seed(seed);
+    }
+    if let Some(format) = fields.get("state", |input| input.choice(&FORMATS))? {
+        config = config.state(format);
+    }
+    if let Some(tuning) = fields.get("tuning", |input| input.choice(&TUNINGS))? {
+        config = config.tuning(tuning);
+    }
     for (name, factors) in fields.get("columnLr", Input::entries)?.unwrap_or_default() {
         if !config.lens().any(|(own, _)| own == name) {
             return Err(factors.error("names no tensor"));

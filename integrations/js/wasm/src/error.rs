@@ -20,15 +20,17 @@ extern "C" {
 }
 
 /// The calls and options that the core's messages name, and that JavaScript spells in camel case.
-const API_NAMES: [&str; 11] = [
+const API_NAMES: &[&str] = &[
     "average_decay",
     "cancel_step",
     "loss_scale",
     "lr_factor",
+    "max_storage_buffer_binding_size",
     "record_apply",
     "record_measure",
     "record_remap",
     "record_train_mode",
+    "restart_averages",
     "set_lr",
     "set_lr_factor",
     "start_missing",
@@ -56,8 +58,11 @@ impl From<Exception> for JsValue {
             Error::File { .. } => ("checkpoint", None),
             _ => ("invalid", None),
         };
-        let mut message = error.to_string().replace("`groups_mut`", "`setGroup`");
-        for name in API_NAMES.into_iter().chain(own_name) {
+        let mut message = error
+            .to_string()
+            .replace("`groups_mut`", "`setGroup`")
+            .replace("`add_tensor`", "`addTensors`");
+        for name in API_NAMES.iter().copied().chain(own_name) {
             message = message.replace(&format!("`{name}`"), &format!("`{}`", camel_case(name)));
         }
         OptimizerError::new(code, &message).into()

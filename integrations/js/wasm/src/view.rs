@@ -50,8 +50,12 @@ fn read_param(device: &Device, name: String, views: &Input) -> Result<Param<Buff
         Some(grad) => Param::new(name, weights, grad),
         None => Param::without_grad(name, weights),
     };
-    param = view("copy", Dtype::F16)?.into_iter().fold(param, Param::copy);
-    param = view("average", Dtype::F32)?.into_iter().fold(param, Param::average);
+    if let Some(copy) = view("copy", Dtype::F16)? {
+        param = param.copy(copy);
+    }
+    if let Some(average) = view("average", Dtype::F32)? {
+        param = param.average(average);
+    }
     let selection =
         (view("mask", Dtype::U32)?, view("indices", Dtype::U32)?, view("count", Dtype::U32)?);
     fields.finish()?;
