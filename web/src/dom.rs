@@ -7,6 +7,10 @@ pub fn window() -> Window {
     web_sys::window().unwrap_throw()
 }
 
+pub fn user_agent() -> String {
+    window().navigator().user_agent().unwrap_throw()
+}
+
 fn document() -> Document {
     window().document().unwrap_throw()
 }

@@ -3,6 +3,7 @@
 
 mod conformance;
 mod dom;
+mod polling;
 mod speed;
 mod traces;
 
@@ -28,6 +29,7 @@ async fn start() {
 
 async fn run() -> Result<()> {
     let gpu = Gpu::open().await?;
+    let _polling = polling::Polling::start(&gpu);
     let identity = identify(&gpu);
     dom::by_id("adapter").set_text_content(Some(&format!("{identity}.")));
     dom::show("results");
@@ -36,8 +38,7 @@ async fn run() -> Result<()> {
     let only = web_sys::UrlSearchParams::new_with_str(&query).unwrap_throw().get("case");
     let cases = conformance::run(&gpu, only.as_deref().unwrap_or_default()).await?;
     // Offered first without times, in case the benchmark cannot finish.
-    let browser = dom::window().navigator().user_agent().unwrap_throw();
-    let mut report = json!({"identity": identity, "browser": browser, "cases": cases});
+    let mut report = json!({"identity": identity, "browser": dom::user_agent(), "cases": cases});
     offer(&report);
     if only.is_none() {
         report["times"] = json!(speed::run(&gpu, &identity).await?);

@@ -7,6 +7,7 @@ use wgpu_optim::Gpu;
 use wgpu_optim::trace::{Replay, Trace};
 
 use crate::dom::{add, by_id, class_of};
+use crate::polling::Polling;
 
 pub fn accept_files(gpu: Gpu) {
     let input: HtmlInputElement = by_id("files").unchecked_into();
@@ -19,6 +20,7 @@ pub fn accept_files(gpu: Gpu) {
 
 /// One at a time, so that an error of the device is shown beside the trace that caused it.
 async fn list_all(gpu: Gpu, picker: HtmlInputElement) {
+    let _polling = Polling::start(&gpu);
     picker.set_disabled(true);
     let files = picker.files().unwrap_throw();
     for file in (0..files.length()).filter_map(|index| files.item(index)) {

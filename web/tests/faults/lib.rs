@@ -48,19 +48,20 @@ pub async fn a_checkpoint_resumes_from_bytes() {
 
 #[wasm_bindgen]
 pub async fn a_length_that_wraps_in_32_bits_is_refused() {
-    let Run { gpu, optimizer, .. } = Run::new().await;
-    let good = optimizer.to_bytes().await.unwrap();
+    let gpu = Gpu::open().await.unwrap();
+    // Version 1 has no checksum that would give the edit away first.
+    let good = include_bytes!("../../../tests/fixtures/checkpoint-1-f32.safetensors");
     let (prefix, rest) = good.split_first_chunk().unwrap();
     let (header, data) = rest.split_at(u64::from_le_bytes(*prefix) as usize);
-    let header = str::from_utf8(header).unwrap().replace(r#"len\":4"#, r#"len\":4294967300"#);
+    let header = str::from_utf8(header).unwrap().replace(r#"len\":20"#, r#"len\":4294967316"#);
     let bad = [&(header.len() as u64).to_le_bytes(), header.as_bytes(), data].concat();
     let loaded = Checkpoint::from_bytes(bad).unwrap().load::<Adam>(
-        [("w", 4_294_967_300)],
+        [("weight", 4_294_967_316), ("bias", 3)],
         &gpu.device,
         &gpu.queue,
     );
     let error = loaded.await.unwrap_err().to_string();
-    assert!(error.contains("must be F32 [4294967300]"), "{error}");
+    assert!(error.contains("must be F32 [4294967316]"), "{error}");
 }
 
 #[wasm_bindgen]

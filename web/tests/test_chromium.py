@@ -1,32 +1,19 @@
-"""Drives the page in headless Chromium, on SwiftShader. `scripts/test web` builds it first."""
+"""Drives the page in headless Chromium, on SwiftShader."""
 
 import json
 import os
 import re
 import shutil
-import threading
 from contextlib import contextmanager
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 ROOT = Path(__file__).parents[2]
-SITE = ROOT / "target/web"
 WEBGPU = ["--enable-unsafe-webgpu", "--enable-features=Vulkan", "--use-webgpu-adapter=swiftshader"]
 FAULTS = re.findall(r"pub async fn (\w+)", (ROOT / "web/tests/faults/lib.rs").read_text())
 TIMEOUT_MS = 600_000
-
-
-@pytest.fixture(scope="module")
-def site():
-    handler = partial(SimpleHTTPRequestHandler, directory=SITE)
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/"
-        server.shutdown()
 
 
 def is_fault(message):
@@ -56,7 +43,7 @@ def visit(url, flags=WEBGPU, script=""):
 
 def test_every_case_passes_and_the_benchmark_is_shown(site):
     with visit(site) as page:
-        page.screenshot(path=SITE.with_name("web.png"), full_page=True)
+        page.screenshot(path=ROOT / "target/web.png", full_page=True)
         with page.expect_download() as download:
             page.click("#report")
         report = json.loads(download.value.path().read_text())
