@@ -40,9 +40,11 @@ fn draw(svg: &mut String, rows: &[Measurement]) -> Drawn {
     canvas.fill(&WHITE)?;
     let canvas =
         canvas.margin(12, 12, 12, 12).titled(&first.step.to_string(), ("sans-serif", 22))?;
-    let mut chart = ChartBuilder::on(&canvas)
+    // plotters' own legend cannot leave the plot.
+    let (plot, legend) = canvas.split_horizontally(canvas.dim_in_pixel().0 - LEGEND_WIDTH);
+    let mut chart = ChartBuilder::on(&plot)
         .caption(first.identity.to_string(), ("sans-serif", 16))
-        .margin_right(LEGEND_WIDTH)
+        .margin_right(24)
         .x_label_area_size(48)
         .y_label_area_size(60)
         .build_cartesian_2d(power(first)..power(last).max(power(first) + 1.0), 0.0..1.1 * top)?;
@@ -56,16 +58,18 @@ fn draw(svg: &mut String, rows: &[Measurement]) -> Drawn {
         .y_desc("GB/s")
         .draw()?;
 
-    let mut line = |label: String,
-                    colour: RGBColor,
-                    workload: usize,
-                    value: fn(&Measurement) -> f64| {
-        let points = rows[workload..].iter().step_by(workloads).map(|row| (power(row), value(row)));
-        let style = colour.stroke_width(2);
-        let series = chart.draw_series(LineSeries::new(points, style))?;
-        series.label(label).legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], style));
-        Drawn::Ok(())
-    };
+    let mut y = 16;
+    let mut line =
+        |label: String, colour: RGBColor, workload: usize, value: fn(&Measurement) -> f64| {
+            let points =
+                rows[workload..].iter().step_by(workloads).map(|row| (power(row), value(row)));
+            let style = colour.stroke_width(2);
+            chart.draw_series(LineSeries::new(points, style))?;
+            y += 24;
+            legend.draw(&PathElement::new([(0, y), (20, y)], style))?;
+            legend.draw(&Text::new(label, (28, y - 5), ("sans-serif", 16)))?;
+            Drawn::Ok(())
+        };
     line("ceiling".into(), BLACK, 0, |row| row.ceiling_gbps)?;
     for (workload, colour) in (0..workloads).zip(COLOURS.into_iter().cycle()) {
         line(
@@ -75,11 +79,5 @@ fn draw(svg: &mut String, rows: &[Measurement]) -> Drawn {
             |row| row.gbps,
         )?;
     }
-    let (plot_width, _) = chart.plotting_area().dim_in_pixel();
-    chart
-        .configure_series_labels()
-        .position(SeriesLabelPosition::Coordinate(plot_width as i32 + 12, 0))
-        .label_font(("sans-serif", 16))
-        .draw()?;
     Ok(canvas.present()?)
 }
