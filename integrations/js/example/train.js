@@ -70,6 +70,6 @@ function plot(step, loss, norm) {
   const text = `Step ${step}: loss ${loss.toPrecision(2)} and gradient norm ${norm.toPrecision(2)}`;
   document.getElementById("status").textContent = text;
   const line = document.getElementById("loss");
-  const point = `${(720 * step) / STEPS},${-75 * Math.log10(loss)}`;
+  const point = `${(720 * step) / STEPS},${-50 * Math.log10(loss)}`;
   line.setAttribute("points", `${line.getAttribute("points") ?? ""} ${point}`);
 }
