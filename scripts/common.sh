@@ -89,7 +89,7 @@ build_npm_package() {
         cd integrations/js
         # Its gzip files are a twentieth smaller than gzip's own.
         zopfli --i5 generated/optim_bg.wasm
-        [ node_modules/.package-lock.json -nt package-lock.json ] || npm ci --ignore-scripts
+        [ node_modules/.package-lock.json -nt package-lock.json ] || npm ci --ignore-scripts --loglevel=error
         rm -rf dist ../../target/wgpu-optim-*.tgz
         npm run --silent build
         cp ../../LICENSE-* dist
