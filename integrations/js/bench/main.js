@@ -112,6 +112,8 @@ async function inTurn(steps) {
   const times = steps.map(() => []);
   for (let round = 0; round < ROUNDS; round++) {
     for (const [index, step] of steps.entries()) {
+      // An untimed step comes first, so that none pays for another's garbage or cold caches.
+      await milliseconds(step);
       times[index].push(await milliseconds(step));
     }
   }
