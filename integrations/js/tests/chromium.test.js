@@ -1,7 +1,7 @@
 // The suite, a worker, a bundle and the example in headless Chromium, on SwiftShader.
 
 import assert from "node:assert/strict";
-import { readdir } from "node:fs/promises";
+import { readdir, readFile } from "node:fs/promises";
 import { after, test } from "node:test";
 import { fileURLToPath } from "node:url";
 import { build } from "esbuild";
@@ -82,3 +82,15 @@ test("the example trains", async () => {
   assert.ok(Number(/loss (\S+)/.exec(text)?.[1]) < 1e-3, text);
   assert.deepEqual(faults, []);
 });
+
+for (const file of ["javascript.md", "node_modules/wgpu-optim/README.md"]) {
+  test(`the first example in ${file} prints what it says`, async () => {
+    const [, code] = /```js\n(.*?)```/s.exec(await readFile(file, "utf8"));
+    const [, expected] = /console\.log\(.*\); \/\/ (.*)/.exec(code);
+    const { page, faults } = await visit("/");
+    const printed = page.waitForEvent("console", { timeout: 120_000 });
+    await page.addScriptTag({ type: "module", content: code });
+    assert.equal((await printed).text(), expected);
+    assert.deepEqual(faults, []);
+  });
+}
