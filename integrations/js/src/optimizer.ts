@@ -186,7 +186,10 @@ export class Optimizer {
     return JSON.parse(this.#core.groups(), frozen) as Group[];
   }
 
-  /** Sets every group's learning rate, for steps recorded from now on. Their rates must not differ. */
+  /**
+   * Sets every group's learning rate, for steps recorded from now on, and puts the factor of
+   * `setLrFactor` back to 1. The groups' rates must not differ.
+   */
   setLr(lr: number): void {
     this.#core.setLr(lr);
   }
@@ -246,9 +249,18 @@ export class Optimizer {
     this.#core.recordRemap(checked(encoder), name, sources);
   }
 
-  /** Records the same gathering for weights or any other array. Both `row` and `~row` copy that old row. */
-  recordGather(encoder: GPUCommandEncoder, sources: ViewLike, from: ViewLike, to: ViewLike): void {
-    this.#core.recordGather(checked(encoder), sources, from, to);
+  /**
+   * Records the same gathering for weights or any other array with rows of `columns` elements.
+   * Both `row` and `~row` copy that old row.
+   */
+  recordGather(
+    encoder: GPUCommandEncoder,
+    sources: ViewLike,
+    columns: number,
+    from: ViewLike,
+    to: ViewLike,
+  ): void {
+    this.#core.recordGather(checked(encoder), sources, columns, from, to);
   }
 
   /**

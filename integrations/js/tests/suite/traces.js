@@ -49,7 +49,7 @@ export async function replay(t, file, tuning) {
       const start = rows.flatMap((row) => before.slice(row * columns, (row + 1) * columns));
       const [sources, weights] = [t.buffer(integers(array)), t.buffer(start.map(() => 0))];
       optimizer.recordRemap(encoder, name, sources);
-      optimizer.recordGather(encoder, sources, old, weights);
+      optimizer.recordGather(encoder, sources, columns, old, weights);
       tensors[name] = { weights, start, columns };
     }
     const params = {};

@@ -256,12 +256,14 @@ impl Optimizer {
         &self,
         mut encoder: Encoder,
         sources: JsValue,
+        columns: JsValue,
         from: JsValue,
         to: JsValue,
     ) -> Throws {
         let view = |name, value, dtype| read_view(&self.device, &Input::new(name, value), dtype);
         let sources = view("sources", sources, Dtype::U32)?;
+        let columns = Input::new("columns", columns).integer()?;
         let (from, to) = (view("from", from, Dtype::F32)?, view("to", to, Dtype::F32)?);
-        Ok(self.core.record_gather(&mut encoder, &sources, &from, &to)?)
+        Ok(self.core.record_gather(&mut encoder, &sources, columns, &from, &to)?)
     }
 }
