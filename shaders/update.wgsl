@@ -22,7 +22,8 @@ fn step_vec4(tile: Tile, work: Work, loaded: Loaded, v: u32, weights: ptr<functi
     }
     set_state(next, v, state, g);
     // Subtracting zero could still flush a subnormal weight or flip a zero's sign.
-    set_weights(weights, v, select(rounded_weights(bitcast<vec4f>(p) - change, loaded.rng, v), p, change == vec4f()));
+    let stays = (change == vec4f()) | (vec4<bool>(STRADDLES) & !live_lanes(loaded.place, v));
+    set_weights(weights, v, select(rounded_weights(bitcast<vec4f>(p) - change, loaded.rng, v), p, stays));
 }
 
 // Returns the new weights.

@@ -8,7 +8,7 @@ var<private> squares: vec4f;
 var<private> peak: vec4u;
 
 fn visit(tile: Tile, work: Work, place: Place) {
-    let size = magnitude(get_grad(tile, load_grad(tile, place), 0u));
+    let size = select(vec4u(), magnitude(get_grad(tile, load_grad(tile, place), 0u)), live_lanes(place, 0u));
     let scaled = opaque(bitcast<vec4f>(size) * work.scale, tile.params.ones);
     peak = max(peak, size);
     squares += scaled * scaled;

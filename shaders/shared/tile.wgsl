@@ -37,7 +37,11 @@ fn tile_at(id: vec3u, grid: vec3u) -> Tile {
     return Tile(params, chunk, workgroup - chunk.first_tile, workgroup < params.count);
 }
 
-// Which of the four elements of vec4 `v` exist.
+// Which of the four elements of vec4 `v` exist, and are selected.
 fn live_lanes(place: Place, v: u32) -> vec4<bool> {
+    if STRADDLES {
+        // Here `len` counts from the row's start. A column before that has wrapped around.
+        return place.column + LANES < vec4u(place.len);
+    }
     return vec4<bool>(VECTORIZED) | ((4u * v + LANES) * place.stride < vec4u(place.len));
 }

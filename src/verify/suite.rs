@@ -22,7 +22,8 @@ const EVEN: Shapes = &[&[16], &[3, 16], &[64, 64], &[513, 16]];
 /// Enough roundings to show a bias of a hundredth of a code.
 const MANY: Shapes = &[&[512, 512]];
 /// Rows of any length, up to several tiles of a walk by rows.
-const RAGGED_ROWS: Shapes = &[&[37], &[0, 3], &[41, 3], &[150, 59], &[3, 515]];
+const RAGGED_ROWS: Shapes =
+    &[&[37], &[0, 3], &[41, 3], &[150, 59], &[3, 515], &[283, 59], &[8, 258]];
 /// Rows of whole `q8` blocks.
 const BLOCK_ROWS: Shapes = &[&[33, 16], &[70, 48], &[5, 2, 272]];
 

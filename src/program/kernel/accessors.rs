@@ -177,6 +177,7 @@ pub fn state(options: &KernelOptions, variant: &Variant, rule: &CompiledRule) ->
         "scale_halves": codec.width(StateKind::Scales) / 2,
         "writes": options.writes_state(variant),
         "lockstep": options.in_lockstep(variant),
+        "straddles": variant.straddles,
         "gathers": variant.pass == Pass::GatherQ8,
     });
     render("state", &context)

@@ -47,6 +47,8 @@ pub struct Variant {
     pub column_lr: bool,
     /// Whether no vec4 of a flat walk straddles two rows.
     pub aligned_columns: bool,
+    /// Whether a mask is walked in aligned vec4s although its rows do not fill whole ones.
+    pub straddles: bool,
     /// Whether its views are aligned and whole, and move 8 or 16 bytes at once with no guards.
     pub vectorized: bool,
 }
@@ -60,6 +62,7 @@ impl Variant {
             selection: Selection::All,
             column_lr: false,
             aligned_columns: false,
+            straddles: false,
             vectorized: true,
         }
     }

@@ -12,6 +12,8 @@ use crate::spec::error::{Result, require_limit};
 /// A shorter tensor with a ragged end goes whole to the scalar kernel, which
 /// costs less than binding its buffers for two dispatches.
 const SPLIT_TAIL_FROM: u64 = 1 << 14;
+/// Shorter rows that do not fill whole vec4s would waste too many of their lanes.
+const STRADDLE_FROM: u64 = 16;
 /// A thread of a walk by rows takes at least this many places, since few may be selected.
 const LEAST_ROW_ROUNDS: u64 = 8;
 /// A list gets at most this many workgroups, so that a short list in a long view starts few idle ones,
@@ -189,13 +191,27 @@ impl<'a> Cutter<'a> {
         out: &mut Vec<Chunk>,
     ) -> Result<()> {
         let [_, most_entries] = self.most_rows(columns)?;
+        let may_straddle = self.variant.selection == Selection::Mask
+            && columns >= STRADDLE_FROM
+            && !columns.is_multiple_of(4);
         for segment in segments {
             let entries = match (self.variant.selection, self.spans[Role::Selection as usize]) {
                 (Selection::List, Some(list)) => 0..list.len,
                 _ => segment.elements.start / columns..segment.elements.end / columns,
             };
-            let chunks = self.rows(segment, columns, pieces(entries, most_entries))?;
-            out.extend(chunks.into_iter().map(|chunk| self.tile_rows(chunk)));
+            let Range { start, end } = entries;
+            // Any four rows fill whole vec4s.
+            let splits = may_straddle && (end - start) * columns >= SPLIT_TAIL_FROM;
+            let body_end = if splits { end - (end - start) % 4 } else { end };
+            let runs = [start..body_end, body_end..end].map(|run| pieces(run, most_entries));
+            for mut chunk in self.rows(segment, columns, runs.into_iter().flatten())? {
+                let variant = self.variant_for(&chunk.spans, chunk.len);
+                let starts_aligned = [chunk.first, chunk.state].iter().all(|at| at % 4 == 0);
+                if may_straddle && variant.vectorized && starts_aligned {
+                    chunk.variant = Variant { straddles: true, ..variant };
+                }
+                out.push(self.tile_rows(chunk));
+            }
         }
         Ok(())
     }
@@ -205,7 +221,8 @@ impl<'a> Cutter<'a> {
         let (options, rows) = (self.options, chunk.rows.as_mut().expect("it has whole rows"));
         let (threads, width) = (options.stream_threads().into(), options.width(&chunk.variant));
         let rounds = options.rounds(&chunk.variant).max(LEAST_ROW_ROUNDS);
-        let places = u64::from(rows.columns).div_ceil(width);
+        let lead = if chunk.variant.straddles { 3 } else { 0 };
+        let places = (u64::from(rows.columns) + lead).div_ceil(width);
         let threads_per_row = places.next_power_of_two().min(threads);
         let column_tiles = places.div_ceil(threads_per_row * rounds).min(options.max_tiles());
         let rounds_per_row = places.div_ceil(threads_per_row * column_tiles);
