@@ -33,7 +33,8 @@ fn step_vec4(tile: Tile, work: Work, loaded: Loaded, v: u32, weights: ptr<functi
     }
     set_state(next, v, state, g);
     // Subtracting zero could still flush a subnormal weight or flip a zero's sign.
-    set_weights(weights, v, select(rounded_weights(bitcast<vec4f>(p) - change, loaded.rng, v), p, change == vec4f()));
+    let stays = (change == vec4f()) | (vec4<bool>(STRADDLES) & !live_lanes(loaded.place, v));
+    set_weights(weights, v, select(rounded_weights(bitcast<vec4f>(p) - change, loaded.rng, v), p, stays));
 }
 
 // Returns the new weights.
@@ -248,8 +249,12 @@ fn tile_at(id: vec3u, grid: vec3u) -> Tile {
     return Tile(params, chunk, workgroup - chunk.first_tile, workgroup < params.count);
 }
 
-// Which of the four elements of vec4 `v` exist.
+// Which of the four elements of vec4 `v` exist, and are selected.
 fn live_lanes(place: Place, v: u32) -> vec4<bool> {
+    if STRADDLES {
+        // Here `len` counts from the row's start. A column before that has wrapped around.
+        return place.column + LANES < vec4u(place.len);
+    }
     return vec4<bool>(VECTORIZED) | ((4u * v + LANES) * place.stride < vec4u(place.len));
 }
 
@@ -583,6 +588,7 @@ const VECS = 1u;
 const ROUNDS = 2u;
 const SELECTION = 0u;
 const VECTORIZED = true;
+const STRADDLES = false;
 const ALIGNED_COLUMNS = false;
 const BF16_WEIGHTS = false;
 const HAS_COPY = false;
