@@ -98,14 +98,20 @@ build_npm_package() {
     )
 }
 
+# Installs conda-forge's lavapipe, and sets `new_lavapipe` to the variables that select it, for `env`.
+need_new_lavapipe() {
+    need_conda mesa-lavapipe
+    local mesa=$PWD/target/conda/mesa-lavapipe
+    new_lavapipe=("VK_DRIVER_FILES=$(echo "$mesa"/share/vulkan/icd.d/lvp_icd*.json)" "LD_LIBRARY_PATH=$mesa/lib")
+}
+
 # Sets `dawn` to the prefix of a command that uses Dawn. Dawn refuses Debian's lavapipe as too old,
 # so the command gets conda-forge's, unless VK_DRIVER_FILES names a driver.
 need_dawn() {
     dawn=(env)
     if [ "$(uname)" = Linux ] && [ -z "${VK_DRIVER_FILES:-}" ]; then
-        need_conda mesa-lavapipe
-        local mesa=$PWD/target/conda/mesa-lavapipe
-        dawn+=("VK_DRIVER_FILES=$(echo "$mesa"/share/vulkan/icd.d/lvp_icd*.json)" "LD_LIBRARY_PATH=$mesa/lib")
+        need_new_lavapipe
+        dawn+=("${new_lavapipe[@]}")
     fi
 }
 
