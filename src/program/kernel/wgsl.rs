@@ -136,8 +136,8 @@ fn constants(options: &KernelOptions, kernel: &Kernel) -> Vec<(String, String)> 
         ]);
         switches.extend([
             ("VECTORIZED", variant.vectorized),
-            // Rounding draws its noise for neighbouring elements, so those must stay together.
             ("STRADDLES", variant.straddles),
+            // Rounding draws its noise for neighbouring elements, so those must stay together.
             ("INTERLEAVED", !variant.vectorized && !bf16_weights && !options.binds_q8(variant)),
             ("ALIGNED_COLUMNS", variant.aligned_columns),
             ("IS_MEASURE", variant.pass == Pass::MeasureLines),
